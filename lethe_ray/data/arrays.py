@@ -1,0 +1,67 @@
+"""Labelled images in host memory."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lethe_ray.storage import digest
+
+Pixels = NDArray[np.uint8]
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Labels now and pixels on demand, so that a sweep is checked before thousands of JPEGs are decoded."""
+
+    labels: Integers
+    read: Callable[[Integers], Pixels]
+    """From row numbers to images, as NCHW."""
+    channels: int
+    paths: Sequence[str] | None = None
+
+    @classmethod
+    def of_array(cls, images: Pixels, labels: Integers) -> "Listing":
+        """`images` is NHW or NHWC."""
+        planes = images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
+        return cls(labels.astype(np.int64), lambda rows: np.ascontiguousarray(planes[rows]), planes.shape[1])
+
+    def take(self, rows: Integers) -> "Images":
+        ids: list[int | str] = rows.tolist() if self.paths is None else [self.paths[row] for row in rows]
+        return Images(self.read(rows), self.labels[rows], ids)
+
+
+@dataclass(frozen=True)
+class Source:
+    train: Listing
+    test: Listing
+    class_names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Pixels
+    labels: Integers
+    ids: list[int | str]
+    """Each image's row number or relative path in its source."""
+
+    def fingerprint(self) -> str:
+        return digest([self.pixels.shape, hash_array(self.pixels), hash_array(self.labels)])
+
+
+def hash_array(array: NDArray[np.generic]) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+
+
+def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
+    """`count` sorted row numbers, drawn so that every class keeps its share as nearly as possible."""
+    # RandomState, unlike Generator, promises the same stream in every NumPy release.
+    shuffled = np.random.RandomState(seed).permutation(len(labels))
+    place_in_class = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = labels[shuffled] == label
+        place_in_class[members] = (np.arange(members.sum()) + 0.5) / members.sum()
+    return np.sort(shuffled[np.argsort(place_in_class, kind="stable")[:count]]).astype(np.int64)

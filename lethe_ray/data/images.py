@@ -1,0 +1,77 @@
+"""Image sets that stay uint8 on the device, and the transforms that work on whole batches of them."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lethe_ray.data.arrays import Images, Integers
+
+_PAD = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    """Floats from 0 to 1, at the model's input shape."""
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Some rows of a pool of images. Subsets share the pool, so they cost no memory."""
+
+    pool: Tensor
+    pool_labels: Tensor
+    rows: Tensor
+
+    @classmethod
+    def on(cls, device: torch.device, images: Images) -> "ImageSet":
+        with warnings.catch_warnings():
+            # Workers get the pixels as read-only shared memory, and nothing writes to the pool.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            pool = torch.from_numpy(images.pixels).to(device)
+        return cls(pool, torch.tensor(images.labels, device=device), torch.arange(len(pool), device=device))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, places: Tensor | Integers | slice) -> "ImageSet":
+        index = places if isinstance(places, slice | Tensor) else torch.tensor(places)
+        return replace(self, rows=self.rows[index])
+
+    @property
+    def pixels(self) -> Tensor:
+        return self.pool[self.rows]
+
+    @property
+    def labels(self) -> Tensor:
+        return self.pool_labels[self.rows]
+
+    def batches(self, size: int) -> list["ImageSet"]:
+        """Consecutive parts. The last may be smaller, and is never dropped."""
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+
+def crop_and_flip(pixels: Tensor, generator: torch.Generator) -> Tensor:
+    """SalUn's augmentation, drawn for each image: pad by 4 with black, crop back to size, mirror half the time."""
+    count, channels, height, width = pixels.shape
+    draws = torch.randint(2 * _PAD + 1, (2, count, 1), generator=generator)
+    mirrored = torch.rand(count, 1, generator=generator) < 0.5
+    across = torch.arange(width)
+    rows = (draws[0] + torch.arange(height)).to(pixels.device)
+    columns = (draws[1] + torch.where(mirrored, across.flip(0), across)).to(pixels.device)
+    padded = F.pad(pixels, (_PAD,) * 4)
+    strips = padded.gather(2, rows[:, None, :, None].expand(count, channels, height, width + 2 * _PAD))
+    return strips.gather(3, columns[:, None, None, :].expand(count, channels, height, width))
+
+
+def to_input(pixels: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """Resizes uint8 images to a (channels, height, width) shape, and scales them from 0 to 1."""
+    images = pixels.float()
+    if images.shape[2:] != shape[1:]:
+        # Antialiasing and rounding make this PIL's bilinear resize, which an exported model will meet.
+        images = F.interpolate(images, size=shape[1:], mode="bilinear", antialias=True).round()
+    return (images / 255).expand(-1, shape[0], -1, -1)

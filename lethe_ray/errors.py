@@ -1,0 +1,68 @@
+"""The errors that reach users as a message instead of a traceback."""
+
+import difflib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+Key = tuple[str | int, ...]
+"""The way to a value in a sweep file, such as `("methods", "ft", "lr")`."""
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The command line exits with 2."""
+
+
+class SweepError(RuntimeError):
+    """The sweep could not go on. The command line exits with 1."""
+
+
+class BadValue(InputError):
+    """A problem with one key. `Document.explain` adds the file, the line and the value."""
+
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
+
+
+class NotThereYet(BadValue):
+    """Data or weights are absent. That ends a sweep, while a dry run only notes it."""
+
+
+@contextmanager
+def under(*prefix: str | int) -> Iterator[None]:
+    """Lets code report keys relative to its own part of the sweep file."""
+    try:
+        yield
+    except BadValue as error:
+        raise type(error)((*prefix, *error.key), error.problem) from error
+
+
+def dotted(key: Key) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+def show(value: Any, limit: int = 160) -> str:
+    """A value as it would be written in a sweep file, on one short line."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(word).strip().lower(), choices, n=1)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Use one of: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else '.'}"
+
+
+def one_line(error: BaseException) -> str:
+    """The first line of another library's error, for quoting in ours."""
+    lines = str(error).strip().splitlines()
+    return (lines[0] if lines else type(error).__name__)[:300].rstrip(".")

@@ -1,0 +1,1 @@
+"""timm classifiers: building, patch attention and export."""

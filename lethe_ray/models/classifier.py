@@ -1,0 +1,101 @@
+"""A timm network with its preprocessing, and the blueprint from which any worker can build one."""
+
+import json
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lethe_ray.data.arrays import hash_array
+from lethe_ray.records import FORMAT_VERSION
+from lethe_ray.storage import digest
+
+
+class Classifier(nn.Module):
+    """Takes images from 0 to 1 and normalises them itself, so a pixel set to zero is black."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, blueprint: "Blueprint") -> None:
+        super().__init__()
+        self.network = network
+        self.input_shape = blueprint.input_shape
+        self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network((images - self.mean) / self.std)
+        return logits
+
+    def serialise(self) -> bytes:
+        """The network's weights, as a `model.safetensors` that timm reads."""
+        weights = {name: value.detach().cpu().contiguous().clone() for name, value in self.network.state_dict().items()}
+        return safetensors.torch.save(weights)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    architecture: str
+    args: dict[str, Any]
+    classes: int
+    input_shape: tuple[int, int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    pretrained: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """The tensors that training starts from. Those that are absent, such as a new head, start at random."""
+
+    def key(self) -> str:
+        weights = {name: hash_array(array.reshape(-1)) for name, array in self.pretrained.items()}
+        return digest([self.architecture, self.args, self.classes, self.input_shape, self.mean, self.std, weights])
+
+    def build(self) -> Classifier:
+        """The model before training, drawn from torch's global random state."""
+        model = self._empty()
+        start = model.network.state_dict() | {name: torch.tensor(array) for name, array in self.pretrained.items()}
+        model.network.load_state_dict(start)
+        return model
+
+    def restore(self, weights: bytes) -> Classifier:
+        model = self._empty()
+        model.network.load_state_dict(safetensors.torch.load(weights))
+        return model
+
+    def config(self, class_names: list[str]) -> bytes:
+        """The `config.json` with which timm rebuilds this network and its preprocessing."""
+        preprocessing = {
+            "input_size": self.input_shape,
+            "mean": self.mean,
+            "std": self.std,
+            "interpolation": "bilinear",
+            "crop_pct": 1.0,
+            "crop_mode": "squash",
+        }
+        with torch.device("meta"):
+            own = getattr(self._empty().network, "pretrained_cfg", {})
+        structure = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
+        config = {
+            "architecture": self.architecture,
+            "num_classes": self.classes,
+            "label_names": class_names,
+            "model_args": self.args,
+            "pretrained_cfg": preprocessing | structure | {"num_classes": self.classes},
+            "lethe_ray_format_version": FORMAT_VERSION,
+        }
+        return json.dumps(config, indent=1).encode()
+
+    def _empty(self) -> Classifier:
+        return Classifier(create_network(self.architecture, num_classes=self.classes, **self.args), self)
+
+
+def create_network(name: str, **args: Any) -> nn.Module:
+    import timm  # takes seconds, which a sweep file with a misspelt key should not wait for
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        network: nn.Module = timm.create_model(name, **args)
+    return network

@@ -1,0 +1,73 @@
+"""The `scenario` section of a sweep file, for `type: one_shot`."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Literal, Self
+
+from lethe_ray.data.spec import DataSpec, Selection
+from lethe_ray.errors import BadValue, Key, under
+from lethe_ray.models.classifier import Classifier
+from lethe_ray.models.spec import LOCAL, ModelSpec
+from lethe_ray.one_shot.methods import METHODS, Method
+from lethe_ray.one_shot.metrics import METRICS
+from lethe_ray.one_shot.partition import ForgetSpec, Partition
+from lethe_ray.one_shot.scenario import YARDSTICKS, OneShot, Training
+from lethe_ray.options import Options
+from lethe_ray.records import Metric, Yardsticks
+from lethe_ray.scenario import Inputs, ScenarioSpec
+
+
+class OneShotSpec(ScenarioSpec):
+    methods: ClassVar[Mapping[str, type[Options]]] = METHODS
+    metrics: ClassVar[Mapping[str, Metric]] = METRICS
+    default_objectives: ClassVar[Mapping[str, str]] = {"avg_gap": "min", "seconds": "min"}
+    yardsticks: ClassVar[Yardsticks] = YARDSTICKS
+
+    type: Literal["one_shot"] = "one_shot"
+    data: DataSpec
+    model: ModelSpec
+    training: Training = Training()
+    forget: ForgetSpec = ForgetSpec(fraction=0.1)
+
+    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
+        paths = {key: locate(("data", key), path) for key in ("root", "npz") if (path := getattr(self.data, key))}
+        name = {"name": LOCAL + locate(("model", "name"), str(self.model.folder))} if self.model.folder else {}
+        parts = {"data": self.data.model_copy(update=paths), "model": self.model.model_copy(update=name)}
+        return self.model_copy(update=parts)
+
+    def method_check(self, inputs: Inputs) -> Callable[[Options], None]:
+        skeleton = self._skeleton(inputs)
+
+        def check(method: Options) -> None:
+            assert isinstance(method, Method)
+            method.check(skeleton)
+
+        return check
+
+    def check(self, inputs: Inputs) -> None:
+        self._partition(inputs)
+        channels, wanted = self._selection(inputs).source.train.channels, self._skeleton(inputs).input_shape[0]
+        if channels not in (1, wanted):
+            raise BadValue(("model", "args", "in_chans"), f"the images have {channels} channels. Use {channels}.")
+
+    def prepare(self, inputs: Inputs) -> OneShot:
+        selection = self._selection(inputs)
+        classes = len(selection.source.class_names)
+        with under("model"):
+            blueprint = inputs.once(
+                lambda: self.model.blueprint(classes, download=inputs.download), repr(self.model), classes
+            )
+        with under("data"):
+            dataset = selection.decoded
+        return OneShot(dataset, blueprint, self.training, self._partition(inputs))
+
+    def _skeleton(self, inputs: Inputs) -> Classifier:
+        with under("model"):
+            return inputs.once(self.model.skeleton, repr(self.model))
+
+    def _selection(self, inputs: Inputs) -> Selection:
+        with under("data"):
+            return inputs.once(lambda: self.data.open(download=inputs.download), repr(self.data))
+
+    def _partition(self, inputs: Inputs) -> Partition:
+        selection = self._selection(inputs)
+        return Partition.of(selection.train_labels, selection.test_labels, selection.source.class_names, self.forget)

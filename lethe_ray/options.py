@@ -1,0 +1,98 @@
+"""The base of every class whose fields are sweep-file keys, and the wording of its errors."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from lethe_ray.errors import BadValue, suggest
+
+
+def _refuse_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false.")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_refuse_truth_value)]
+Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
+Count = Annotated[Integer, Field(ge=1, le=10**9)]
+Positive = Annotated[Number, Field(gt=0)]
+Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
+
+
+class Options(BaseModel):
+    """Frozen and typed. Unknown keys are refused, and a section left empty takes its defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if given is None:
+            return {}
+        if isinstance(given, Mapping):
+            cls.check_keys(given)
+        return given
+
+    @classmethod
+    def check_keys(cls, given: Mapping[str, Any]) -> None:
+        for key in given:
+            if key not in cls.model_fields:
+                raise BadValue((key,), f"unknown key. {suggest(key, cls.model_fields)}")
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        """Validates `given`, and raises its first problem as a `BadValue`."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise _reword(error) from None
+
+    @classmethod
+    def number_type(cls, name: str) -> type[int] | type[float] | None:
+        """Whether a field holds whole numbers, real numbers or neither."""
+        pending = [cls.model_fields[name].annotation]
+        while pending:
+            annotation = pending.pop()
+            if annotation is int:
+                return int
+            if annotation is float:
+                return float
+            pending.extend(get_args(annotation))
+        return None
+
+
+_WORDING = {
+    "missing": "is missing. Add it.",
+    "model_type": "must be a mapping. Write it as {key: value, ...}.",
+    "dict_type": "must be a mapping. Write it as {key: value, ...}.",
+    "list_type": "must be a list. Write it in [square brackets].",
+    "tuple_type": "must be a list. Write it in [square brackets].",
+    "too_short": "is empty. Give it at least one entry.",
+    "string_too_short": "is empty. Give it a value.",
+    "float_parsing": "must be a number. Write it like 0.001 or 1e-3.",
+    "float_type": "must be a number. Write it like 0.001 or 1e-3.",
+    "int_parsing": "must be a whole number.",
+    "int_type": "must be a whole number.",
+    "int_from_float": "must be a whole number.",
+    "bool_parsing": "must be true or false.",
+    "bool_type": "must be true or false.",
+    "string_type": "must be text.",
+}
+
+
+def _reword(error: ValidationError) -> BadValue:
+    first = error.errors()[0]
+    key = tuple(first["loc"])
+    context = first.get("ctx", {})
+    cause = context.get("error")
+    if isinstance(cause, BadValue):
+        return BadValue(key + cause.key, cause.problem)
+    if cause is not None:
+        return BadValue(key, str(cause))
+    if first["type"] == "literal_error":
+        allowed = re.findall(r"'(\w+)'", context["expected"])
+        return BadValue(key, f"unknown value. {suggest(first['input'], allowed)}")
+    return BadValue(key, _WORDING.get(first["type"], first["msg"].replace("Input should be", "must be") + "."))

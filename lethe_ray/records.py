@@ -1,0 +1,172 @@
+"""What a sweep stores: a record for each finished run, and a manifest that says how to read them together."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from lethe_ray.errors import InputError, one_line
+from lethe_ray.storage import Folder
+
+FORMAT_VERSION = 1
+
+Phase = Literal["search", "final"]
+Split = Literal["validation", "test"]
+Status = Literal["ok", "diverged", "failed"]
+Direction = Literal["min", "max"]
+Value = bool | int | float | str | None
+Curves = dict[str, list[tuple[int, float]]]
+"""For each curve's name, its (epoch, value) points."""
+
+SPLITS: dict[Phase, Split] = {"search": "validation", "final": "test"}
+
+
+class Damaged(Exception):
+    """A stored file cannot be read."""
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Stored(Part):
+    """A JSON file with a format version."""
+
+    format_version: int = FORMAT_VERSION
+
+    def save(self, folder: Folder, name: str) -> None:
+        folder.write_json(name, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: Folder, name: str) -> Self:
+        try:
+            content = json.loads(folder.read(name))
+            version = int(content["format_version"])
+            if version <= FORMAT_VERSION:
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"{folder.path(name)} is damaged ({one_line(error)})") from error
+        raise InputError(
+            f"{folder.path(name)} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade lethe_ray."
+        )
+
+
+class Record(Stored):
+    """One run: one method with one set of options, on one seed and one split. Reference models have them too."""
+
+    id: str
+    manifest: str
+    """The id of the manifest under which it ran."""
+    scenario: str
+    """The scenario's content key."""
+    method: str
+    type: str
+    trial: str | None = None
+    """Shared by the runs of one set of options. A reference model has none."""
+    number: int | None = None
+    params: dict[str, Value] = {}
+    phase: Phase
+    seed: int
+    status: Status
+    metrics: dict[str, float] = {}
+    curves: Curves = {}
+    error: str | None = None
+    finished_at: float
+    environment: dict[str, Value] = {}
+
+
+class Metric(Part):
+    description: str
+    cost: bool = False
+    """A cost is left out when methods are compared with the references, whose cost is of another kind."""
+
+
+class Limit(Part):
+    min: float | None = None
+    max: float | None = None
+
+    def allows(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+
+class Yardsticks(Part):
+    """The names of a scenario's reference models, by the part that each plays in a verdict."""
+
+    untouched: str | None = None
+    target: str
+    noise: str | None = None
+    """A second `target`. How far the two lie apart is the noise floor."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.untouched, self.target, self.noise) if name]
+
+
+class ScenarioEntry(Part):
+    label: str
+    key: str
+    settings: dict[str, Any]
+
+
+class MethodEntry(Part):
+    label: str
+    type: str
+    searched: list[str]
+
+
+class Manifest(Stored):
+    """The sweep as it was last started."""
+
+    id: str
+    name: str
+    scenarios: list[ScenarioEntry]
+    methods: list[MethodEntry]
+    metrics: dict[str, Metric]
+    yardsticks: Yardsticks
+    objectives: dict[str, Direction]
+    require: dict[str, Limit]
+    seeds: dict[Phase, list[int]]
+    adopted: list[str] = []
+    """Records from before this start that fit the sweep as it is now."""
+
+    def covers(self, record: Record) -> bool:
+        return record.manifest == self.id or record.id in self.adopted
+
+
+class SweepFolder:
+    """The layout of `<storage>/<name>/`."""
+
+    MANIFEST = "manifest.json"
+
+    def __init__(self, root: Folder) -> None:
+        self.root = root
+        self.records = root / "records"
+        self.weights = root / "weights"
+        self.checkpoints = root / "checkpoints"
+        self.tensorboard = root / "tensorboard"
+        self.best = root / "best"
+
+    def save(self, record: Record) -> None:
+        record.save(self.records, f"{record.id}.json")
+
+    def load(self, record_id: str) -> Record:
+        return Record.load(self.records, f"{record_id}.json")
+
+    def load_all(self, on_damaged: Callable[[Damaged], None]) -> list[Record]:
+        records = []
+        for name in self.records.files():
+            if name.endswith(".json") and not name.startswith("."):
+                try:
+                    records.append(Record.load(self.records, name))
+                except Damaged as error:
+                    on_damaged(error)
+        return sorted({record.id: record for record in records}.values(), key=lambda record: record.finished_at)
+
+    def load_manifest(self) -> Manifest | None:
+        return Manifest.load(self.root, self.MANIFEST) if self.root.exists(self.MANIFEST) else None
+
+    @staticmethod
+    def weights_name(record_id: str) -> str:
+        return f"{record_id}.safetensors"

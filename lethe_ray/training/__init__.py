@@ -1,0 +1,1 @@
+"""The one training loop, inference, and the cache of reference models."""
