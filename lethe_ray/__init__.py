@@ -1,0 +1,19 @@
+"""Finds the best way to make an image classifier forget data. These names are the whole public Python interface."""
+
+from typing import TYPE_CHECKING, Any
+
+from lethe_ray.errors import InputError, SweepError
+
+if TYPE_CHECKING:
+    from lethe_ray.api import Results, load_results, run_sweep
+
+__all__ = ["InputError", "Results", "SweepError", "load_results", "run_sweep"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, which keeps `--help` quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'lethe_ray' has no attribute '{name}'")
+    from lethe_ray import api
+
+    return getattr(api, name)

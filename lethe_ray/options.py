@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from lethe_ray.errors import BadValue, suggest
 
@@ -21,11 +21,13 @@ Count = Annotated[Integer, Field(ge=1, le=10**9)]
 Positive = Annotated[Number, Field(gt=0)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
 
+_STRICTNESS = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
 
 class Options(BaseModel):
     """Frozen and typed. Unknown keys are refused, and a section left empty takes its defaults."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = _STRICTNESS
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +49,15 @@ class Options(BaseModel):
         """Validates `given`, and raises its first problem as a `BadValue`."""
         try:
             return cls.model_validate(given)
+        except ValidationError as error:
+            raise _reword(error) from None
+
+    @classmethod
+    def parse_field(cls, name: str, given: Any) -> Any:
+        """Validates one field's value, apart from the rules that join several fields."""
+        adapter: TypeAdapter[Any] = TypeAdapter(cls.model_fields[name].rebuild_annotation(), config=_STRICTNESS)
+        try:
+            return adapter.validate_python(given)
         except ValidationError as error:
             raise _reword(error) from None
 

@@ -79,6 +79,8 @@ class Record(Stored):
 
 class Metric(Part):
     description: str
+    headline: bool = False
+    """Shown even where there is no room for every metric."""
     cost: bool = False
     """A cost is left out when methods are compared with the references, whose cost is of another kind."""
 
@@ -87,8 +89,9 @@ class Limit(Part):
     min: float | None = None
     max: float | None = None
 
-    def allows(self, value: float) -> bool:
-        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+    def excess(self, value: float) -> float:
+        """How far outside the limit a value lies, or 0."""
+        return max(0.0, 0.0 if self.min is None else self.min - value, 0.0 if self.max is None else value - self.max)
 
 
 class Yardsticks(Part):
@@ -128,7 +131,7 @@ class Manifest(Stored):
     objectives: dict[str, Direction]
     require: dict[str, Limit]
     seeds: dict[Phase, list[int]]
-    adopted: list[str] = []
+    adopted: set[str] = set()
     """Records from before this start that fit the sweep as it is now."""
 
     def covers(self, record: Record) -> bool:

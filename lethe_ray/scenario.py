@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from lethe_ray.errors import Key
 from lethe_ray.options import Options
-from lethe_ray.records import Curves, Metric, Split, Status, Yardsticks
+from lethe_ray.records import Curves, Direction, Metric, Split, Status, Yardsticks
 from lethe_ray.training.context import Host
 from lethe_ray.training.references import ReferenceCache
 
@@ -50,7 +50,13 @@ class Scenario(ABC):
 
     @abstractmethod
     def run(
-        self, method: Options, seed: int, split: Split, measured: Mapping[str, Metrics], cache: ReferenceCache, host: Host
+        self,
+        method: Options,
+        seed: int,
+        split: Split,
+        measured: Mapping[str, Metrics],
+        cache: ReferenceCache,
+        host: Host,
     ) -> Outcome:
         """Applies a method and judges it. `measured` has the references' metrics on this seed and split."""
 
@@ -78,7 +84,7 @@ class ScenarioSpec(Options):
 
     methods: ClassVar[Mapping[str, type[Options]]]
     metrics: ClassVar[Mapping[str, Metric]]
-    default_objectives: ClassVar[Mapping[str, str]]
+    default_objectives: ClassVar[Mapping[str, Direction]]
     yardsticks: ClassVar[Yardsticks]
 
     @abstractmethod

@@ -92,14 +92,19 @@ class Folder:
         for name in self.files():
             self.remove(name)
 
-    def check_writable(self) -> None:
-        probe = f".{uuid.uuid4().hex}{_PARTIAL}"
+    def check_usable(self) -> None:
+        """Looks without writing, so that a dry run leaves no trace and no bucket is ever created."""
+        if self.is_local:
+            nearest = next(path for path in (Path(self.location), *Path(self.location).parents) if os.path.exists(path))  # noqa: PTH110
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+                raise InputError(f"{nearest} is not a folder that you can write to. Choose another.")
+            return
+        bucket = self.location.removeprefix("s3://").partition("/")[0]
         try:
-            self.write(probe, b"")
-            self.remove(probe)
+            self.filesystem.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=1)
         except Exception as error:  # botocore's errors share no base class with OSError
             raise InputError(
-                f"cannot write to {self.location} ({one_line(error)}). Choose a writable folder or an existing bucket."
+                f"the bucket {bucket} cannot be reached ({one_line(error)}). Check its name and your credentials."
             ) from error
 
 

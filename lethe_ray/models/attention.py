@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -43,6 +44,13 @@ def patch_grid(model: Classifier) -> PatchGrid:
         # A hybrid's patches are cells of a CNN's feature map, which together span the image.
         return PatchGrid(rows, columns, (math.ceil(height / rows), math.ceil(width / columns)))
     return PatchGrid(rows, columns, tuple(embedding.patch_size))
+
+
+@lru_cache(maxsize=8)
+def checked_patch_grid(skeleton: Classifier) -> PatchGrid:
+    """The grid of a model on the meta device, after trying that its patches can be scored."""
+    logits_and_patch_scores(skeleton, torch.zeros(1, *skeleton.input_shape, device="meta"))
+    return patch_grid(skeleton)
 
 
 def logits_and_patch_scores(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:

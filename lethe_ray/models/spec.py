@@ -33,7 +33,9 @@ class ModelSpec(Options):
     def _architecture_only(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for name in _NOT_ARCHITECTURE:
             if name in args:
-                raise BadValue((name,), f"is set by lethe_ray. Remove it; for your own weights use name: {LOCAL}FOLDER.")
+                raise BadValue(
+                    (name,), f"is set by lethe_ray. Remove it; for your own weights use name: {LOCAL}FOLDER."
+                )
         return args
 
     @property

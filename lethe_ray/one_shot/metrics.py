@@ -12,14 +12,17 @@ from lethe_ray.records import Metric
 from lethe_ray.scenario import Metrics
 
 METRICS = {
-    "forget_acc": Metric(description="FA: accuracy on the forget set. The target is Retrain's value."),
-    "retain_acc": Metric(description="RA: accuracy on the retain set. The target is Retrain's value."),
-    "test_acc": Metric(description="TA: accuracy on held-out images. The target is Retrain's value."),
-    "mia": Metric(description="MIA: share of the forget set that an attacker calls unseen. The target is Retrain's."),
-    "avg_gap": Metric(description="AG: mean distance from Retrain in FA, RA, TA and MIA. Lower is better."),
-    "forget_gap": Metric(description="Mean distance from Retrain in FA and MIA. Lower is better."),
-    "utility_gap": Metric(description="Mean distance from Retrain in RA and TA. Lower is better."),
-    "holdout_gap": Metric(description="Like AG, but from held-out images and the Original alone. Lower is better."),
+    "forget_acc": Metric(description="FA: accuracy on the forget set. The target is Retrain's.", headline=True),
+    "retain_acc": Metric(description="RA: accuracy on the retain set. The target is Retrain's.", headline=True),
+    "test_acc": Metric(description="TA: accuracy on held-out images. The target is Retrain's.", headline=True),
+    "mia": Metric(
+        description="MIA: share of the forget set that an attacker calls unseen. The target is Retrain's.",
+        headline=True,
+    ),
+    "avg_gap": Metric(description="AG: mean distance from Retrain in FA, RA, TA and MIA. Aim low.", headline=True),
+    "forget_gap": Metric(description="Mean distance from Retrain in FA and MIA. Aim low."),
+    "utility_gap": Metric(description="Mean distance from Retrain in RA and TA. Aim low."),
+    "holdout_gap": Metric(description="Like AG, but from held-out images and the Original alone. Aim low."),
     "seconds": Metric(description="Time of the method alone, or of a reference model's training.", cost=True),
 }
 

@@ -81,7 +81,13 @@ class OneShot(Scenario):
         }
 
     def run(
-        self, method: Options, seed: int, split: Split, measured: Mapping[str, Metrics], cache: ReferenceCache, host: Host
+        self,
+        method: Options,
+        seed: int,
+        split: Split,
+        measured: Mapping[str, Metrics],
+        cache: ReferenceCache,
+        host: Host,
     ) -> Outcome:
         assert isinstance(method, Method)
         train = self._train(host)

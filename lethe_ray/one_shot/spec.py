@@ -12,14 +12,14 @@ from lethe_ray.one_shot.metrics import METRICS
 from lethe_ray.one_shot.partition import ForgetSpec, Partition
 from lethe_ray.one_shot.scenario import YARDSTICKS, OneShot, Training
 from lethe_ray.options import Options
-from lethe_ray.records import Metric, Yardsticks
+from lethe_ray.records import Direction, Metric, Yardsticks
 from lethe_ray.scenario import Inputs, ScenarioSpec
 
 
 class OneShotSpec(ScenarioSpec):
     methods: ClassVar[Mapping[str, type[Options]]] = METHODS
     metrics: ClassVar[Mapping[str, Metric]] = METRICS
-    default_objectives: ClassVar[Mapping[str, str]] = {"avg_gap": "min", "seconds": "min"}
+    default_objectives: ClassVar[Mapping[str, Direction]] = {"avg_gap": "min", "seconds": "min"}
     yardsticks: ClassVar[Yardsticks] = YARDSTICKS
 
     type: Literal["one_shot"] = "one_shot"

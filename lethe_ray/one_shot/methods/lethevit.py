@@ -17,7 +17,13 @@ from torch import Tensor
 
 from lethe_ray.data.images import Batch, ImageSet
 from lethe_ray.errors import BadValue
-from lethe_ray.models.attention import NoPatchAttention, PatchGrid, logits_and_patch_scores, patch_grid
+from lethe_ray.models.attention import (
+    NoPatchAttention,
+    PatchGrid,
+    checked_patch_grid,
+    logits_and_patch_scores,
+    patch_grid,
+)
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.options import Integer, Number, Positive
@@ -54,8 +60,7 @@ class LetheViT(Method, Recipe):
 
     def check(self, model: Classifier) -> None:
         try:
-            grid = patch_grid(model)
-            logits_and_patch_scores(model, torch.zeros(1, *model.input_shape, device="meta"))
+            grid = checked_patch_grid(model)
         except NoPatchAttention as error:
             name = type(model.network).__name__
             raise BadValue((), f"LetheViT cannot score the patches of a {name}: {error}. Use a ViT or DeiT.") from None

@@ -1,0 +1,179 @@
+"""`run_sweep` and `load_results`. Heavy libraries are imported late, so that a bad sweep file is refused early."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lethe_ray.errors import BadValue, InputError, SweepError, one_line
+from lethe_ray.records import Damaged, SweepFolder
+from lethe_ray.search.document import Document, SweepSource
+from lethe_ray.search.settings import Settings
+from lethe_ray.storage import Folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lethe_ray.report.standings import Standings
+    from lethe_ray.search.session import Session
+
+
+@dataclass(frozen=True)
+class Results:
+    trials: pd.DataFrame
+    """A row for each run, as in `trials.csv`."""
+    summary: pd.DataFrame
+    """A row for each scenario and method, as in `summary.csv`."""
+    location: str
+    """The sweep's folder, which `load_results` accepts."""
+    problems: list[str]
+    """Why a method has no usable result. Empty if all have one."""
+
+
+def run_sweep(
+    sweep: SweepSource,
+    *,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    storage: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Results:
+    """Runs what is not yet done of a sweep, given as a file's path or as a mapping with the same keys.
+
+    `overrides` is `--set`: either `{"search.trials": 50}` or `["search.trials=50"]`. A dry run returns the results so
+    far. Raises `InputError` for bad input, before anything is trained, and `SweepError` if the run cannot go on.
+    """
+    document = _read(sweep, overrides, storage)
+    with document.explaining():
+        settings = Settings.parse(document.values)
+
+    from lethe_ray.distributed.layout import Layout, Node
+    from lethe_ray.search.plan import Plan
+
+    plan = Plan.of(document, settings)
+    address = address or os.environ.get("RAY_ADDRESS") or None
+    address = None if address == "local" else address
+    with document.explaining():
+        if address is None and not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+            Layout.of(settings.resources, [Node.here()])
+        try:
+            plan.folder.root.check_usable()
+        except InputError as error:
+            raise BadValue(("storage",), str(error)) from error
+
+    from lethe_ray.report.terminal import make_console, print_summary
+    from lethe_ray.search.session import Session
+
+    console = make_console(quiet=quiet)
+    session = Session(plan, console.print, dry_run=dry_run)
+    session.preview()
+    if dry_run:
+        return _results(session.standings, plan.folder, [])
+    try:
+        session.begin()
+        try:
+            if not session.schedule.done:
+                with document.explaining():
+                    _run_on_ray(session, address, quiet)
+        finally:
+            session.say = console.print
+            session.publish()
+        session.export()
+    except (OSError, Damaged) as error:
+        raise SweepError(f"the sweep stopped ({one_line(error)}). Run it again to go on from here.") from error
+    print_summary(console, session.standings, plan.folder)
+    return _results(session.standings, plan.folder, session.broken_scenarios() + _troubles(session.standings))
+
+
+def load_results(location: str | os.PathLike[str]) -> Results:
+    """The tables of the sweep in a folder or at an s3:// address, made from its records. It may still be running."""
+    folder, standings = _load(location, lambda text: warnings.warn(text, stacklevel=4))
+    return _results(standings, folder, _troubles(standings))
+
+
+def rebuild_report(location: str) -> None:
+    """Writes the tables, the page and TensorBoard's files again from the records, and prints the summary."""
+    from lethe_ray.report.publish import publish
+    from lethe_ray.report.tensorboard import Board
+    from lethe_ray.report.terminal import make_console, print_summary
+
+    console = make_console()
+    folder, standings = _load(location, console.print)
+    try:
+        publish(standings, folder, Board(folder.tensorboard))
+    except OSError as error:
+        raise SweepError(f"cannot write the report ({one_line(error)}).") from error
+    print_summary(console, standings, folder)
+
+
+def _read(
+    sweep: SweepSource, overrides: Mapping[str, Any] | Iterable[str], storage: str | os.PathLike[str] | None
+) -> Document:
+    document = Document.read(sweep)
+    if isinstance(overrides, Mapping):
+        for name, value in Document.read(overrides).values.items():
+            document.set(name, value)
+    else:
+        for assignment in [overrides] if isinstance(overrides, str) else overrides:
+            document.override(assignment)
+    if storage is not None:
+        document.set("storage", os.fspath(storage))
+    return document
+
+
+def _run_on_ray(session: Session, address: str | None, quiet: bool) -> None:
+    from lethe_ray.distributed.layout import Layout
+    from lethe_ray.distributed.noise import LOG, diverted
+    from lethe_ray.report.terminal import make_console, shortest, tensorboard_command
+    from lethe_ray.search.progress import Progress
+
+    folder = session.plan.folder
+    with diverted(folder.root) as user:
+        console = make_console(user, quiet=quiet)
+        session.say = console.print
+        console.print(f"Watch it with: {tensorboard_command(folder)}")
+        with Progress(session.schedule, session.board, console) as progress:
+            from lethe_ray.distributed.cluster import connected
+            from lethe_ray.distributed.driver import drive
+
+            with connected(address) as nodes:
+                layout = Layout.of(session.plan.settings.resources, nodes)
+                console.print(f"Jobs run {layout}. Ray's log: {shortest(folder.root.path(LOG))}")
+                drive(session.schedule, progress, layout)
+
+
+def _load(location: str | os.PathLike[str], note: Callable[[str], None]) -> tuple[SweepFolder, Standings]:
+    from lethe_ray.report.standings import Standings
+
+    folder = SweepFolder(Folder.at(location))
+    try:
+        manifest = folder.load_manifest()
+    except Damaged as error:
+        raise InputError(f"{error}. Run the sweep again to restore it; finished runs are kept.") from error
+    if manifest is None:
+        raise InputError(f"{os.fspath(location)} holds no sweep. Give a sweep's own folder, which is <storage>/<name>.")
+    return folder, Standings(manifest, folder.load_all(lambda error: note(f"{error}. It is left out.")))
+
+
+def _troubles(standings: Standings) -> list[str]:
+    from lethe_ray.report.tables import summary_lines
+    from lethe_ray.report.verdict import trouble
+
+    manifest = standings.manifest
+    return [
+        f"{entry.label}: {text}" if len(manifest.scenarios) > 1 else text
+        for entry in manifest.scenarios
+        for line in summary_lines(standings, entry.key)
+        if (text := trouble(line, manifest))
+    ]
+
+
+def _results(standings: Standings, folder: SweepFolder, problems: list[str]) -> Results:
+    from lethe_ray.report.tables import summary_table, trials_table
+
+    return Results(trials_table(standings), summary_table(standings), folder.root.location, problems)

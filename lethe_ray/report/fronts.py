@@ -1,0 +1,114 @@
+"""The Pareto front of each pair of objectives, as a picture and as a table."""
+
+import io
+import itertools
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from lethe_ray.report.standings import Standings, Trial, front_of, means
+from lethe_ray.report.tables import settings_text
+
+WIDTH, HEIGHT = 1080, 600
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
+_MARKERS = "os^Dv<>p"
+
+
+@dataclass(frozen=True)
+class Front:
+    standings: Standings
+    scenario: str
+    metrics: tuple[str, ...]
+    """The vertical axis, then the horizontal one. A lone objective is drawn against the trial number."""
+
+    @property
+    def title(self) -> str:
+        return " vs ".join(self.metrics)
+
+    @cached_property
+    def members(self) -> list[Trial]:
+        objectives = {name: self.standings.manifest.objectives[name] for name in self.metrics}
+        return front_of(self.standings.usable(self.scenario), objectives)
+
+    @property
+    def header(self) -> list[str]:
+        return ["method", "trial", *self.metrics, "searched settings"]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        manifest = self.standings.manifest
+        rows = []
+        for trial in self.members:
+            settings = settings_text(trial, manifest) + ("" if trial.may_win(manifest) else " (outside the limits)")
+            figures = [f"{trial.metrics[name]:.2f}" for name in self.metrics]
+            rows.append([trial.method, str(trial.number), *figures, settings])
+        return rows
+
+    @cached_property
+    def png(self) -> bytes:
+        with matplotlib.rc_context({"text.parse_math": False, "font.size": 10}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            figure = Figure(figsize=(WIDTH / 120, HEIGHT / 120), dpi=120, layout="constrained")
+            axes = figure.subplots()
+            legend = self._draw_trials(axes) + self._draw_references(axes)
+            ways = self.standings.manifest.objectives
+            labels = [f"{name} ({'lower' if ways[name] == 'min' else 'higher'} is better)" for name in self.metrics]
+            axes.set(ylabel=labels[0], xlabel=labels[1] if len(labels) > 1 else "trial")
+            axes.set_title("Search trials, on validation", loc="left")
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(alpha=0.2)
+            handles, names = zip(*legend, strict=True)
+            figure.legend(handles, [name[:28] for name in names], loc="outside right center", frameon=False)
+            picture = io.BytesIO()
+            figure.savefig(picture, format="png")
+        return picture.getvalue()
+
+    def _places(self, trials: list[Trial]) -> tuple[list[float], list[float]]:
+        across = [trial.metrics[self.metrics[1]] if len(self.metrics) > 1 else trial.number for trial in trials]
+        return across, [trial.metrics[self.metrics[0]] for trial in trials]
+
+    def _draw_trials(self, axes: Axes) -> list[tuple[Any, str]]:
+        usable = self.standings.usable(self.scenario)
+        legend: list[tuple[Any, str]] = []
+        winners = []
+        for place, method in enumerate(self.standings.manifest.methods):
+            colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
+            for trials, alpha in ((usable, 0.4), (self.members, 1.0)):
+                own = [trial for trial in trials if trial.method == method.label]
+                points = axes.scatter(*self._places(own), c=colour, marker=marker, alpha=alpha, linewidths=0, zorder=3)
+            legend.append((points, method.label))
+            if winner := self.standings.winner(self.scenario, method.label):
+                winners.append(winner)
+        rings = axes.scatter(*self._places(winners), s=170, facecolors="none", edgecolors="black", zorder=4)
+        legend.append((rings, "each method's winner"))
+        if len(self.metrics) > 1:
+            steps = axes.step(*self._places(self.members), where="pre", color="black", linewidth=1.2, zorder=2)
+            legend.append((steps[0], "Pareto front"))
+        return legend
+
+    def _draw_references(self, axes: Axes) -> list[tuple[Any, str]]:
+        """As lines, so that a reference's training time does not stretch a cost axis."""
+        manifest = self.standings.manifest
+        legend: list[tuple[Any, str]] = []
+        for name, style in ((manifest.yardsticks.untouched, "--"), (manifest.yardsticks.noise, ":")):
+            figures = means(self.standings.reference(self.scenario, name, "search")) if name else {}
+            drawn = [
+                line(figures[metric], color="grey", linestyle=style, linewidth=1.2)
+                for metric, line in zip(self.metrics, (axes.axhline, axes.axvline), strict=False)
+                if metric in figures and not manifest.metrics[metric].cost
+            ]
+            if drawn and name:
+                legend.append((Line2D([], [], color="grey", linestyle=style), name))
+        return legend
+
+
+def fronts(standings: Standings, scenario: str) -> list[Front]:
+    objectives = tuple(standings.manifest.objectives)
+    pairs = list(itertools.combinations(objectives, 2)) or [objectives]
+    return [Front(standings, scenario, pair) for pair in pairs] if standings.usable(scenario) else []

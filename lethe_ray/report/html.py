@@ -1,0 +1,33 @@
+"""`report.html`: one page that needs no other file, no script and no network."""
+
+import base64
+import json
+from collections.abc import Mapping
+
+import jinja2
+
+from lethe_ray.report.fronts import Front
+from lethe_ray.report.standings import Standings
+from lethe_ray.report.tables import settings_text, summary_lines
+from lethe_ray.report.verdict import basis, verdict
+
+
+def render(standings: Standings, fronts: Mapping[str, list[Front]]) -> bytes:
+    manifest = standings.manifest
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lethe_ray.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["settings"] = lambda trial: settings_text(trial, manifest)
+    environment.filters["plain"] = lambda value: json.dumps(value, ensure_ascii=False).replace('"', "")
+    sections = [
+        {
+            "entry": entry,
+            "verdict": verdict(standings, entry.key),
+            "lines": summary_lines(standings, entry.key),
+            "fronts": fronts[entry.key],
+        }
+        for entry in manifest.scenarios
+    ]
+    page = environment.get_template("report.html.jinja")
+    return page.render(manifest=manifest, basis=basis(manifest), sections=sections).encode()

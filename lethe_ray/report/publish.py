@@ -1,0 +1,18 @@
+"""Writes every file that is derived from the records."""
+
+from lethe_ray.records import SweepFolder
+from lethe_ray.report import html
+from lethe_ray.report.fronts import fronts
+from lethe_ray.report.standings import Standings
+from lethe_ray.report.tables import summary_table, to_csv, trials_table
+from lethe_ray.report.tensorboard import Board
+
+TRIALS, SUMMARY, PAGE = TABLE_FILES = "trials.csv", "summary.csv", "report.html"
+
+
+def publish(standings: Standings, folder: SweepFolder, board: Board) -> None:
+    drawn = {entry.key: fronts(standings, entry.key) for entry in standings.manifest.scenarios}
+    folder.root.write(TRIALS, to_csv(trials_table(standings)))
+    folder.root.write(SUMMARY, to_csv(summary_table(standings)))
+    folder.root.write(PAGE, html.render(standings, drawn))
+    board.update(standings, drawn)

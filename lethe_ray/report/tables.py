@@ -1,0 +1,153 @@
+"""`trials.csv` and `summary.csv`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import stdev
+from typing import Any
+
+import pandas as pd
+
+from lethe_ray.records import SPLITS, Manifest, Record, Value
+from lethe_ray.report.standings import Standings, Trial, front_of, means, reported_phase
+
+
+@dataclass(frozen=True)
+class Line:
+    """A row of the summary: a method's winner, or a reference model, over the seeds that are reported."""
+
+    method: str
+    runs: list[Record]
+    expected: int
+    trials: list[Trial] | None = None
+    """`None` for a reference model."""
+    winner: Trial | None = None
+    params: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def good_runs(self) -> list[Record]:
+        return [run for run in self.runs if run.status == "ok"]
+
+    @property
+    def status(self) -> str:
+        if self.trials is not None and self.winner is None:
+            return "no_winner"
+        if len(self.good_runs) < len(self.runs):
+            return "unstable"
+        return "ok" if len(self.runs) == self.expected else "pending"
+
+    @property
+    def means(self) -> dict[str, float]:
+        return means(self.good_runs)
+
+    @property
+    def spreads(self) -> dict[str, float]:
+        """Sample standard deviations, which one seed does not have."""
+        runs = self.good_runs
+        return {name: stdev(run.metrics[name] for run in runs) for name in self.means if len(runs) > 1}
+
+    def count(self, status: str) -> int:
+        return sum(trial.status == status for trial in self.trials or ())
+
+    def cell(self, metric: str) -> str:
+        mean, spread = self.means.get(metric), self.spreads.get(metric)
+        return "" if mean is None else f"{mean:.2f}" if spread is None else f"{mean:.2f} ± {spread:.2f}"
+
+
+def summary_lines(standings: Standings, scenario: str) -> list[Line]:
+    manifest = standings.manifest
+    phase = reported_phase(manifest)
+    expected = len(manifest.seeds[phase])
+    lines = [Line(name, standings.reference(scenario, name, phase), expected) for name in manifest.yardsticks.names]
+    for method in manifest.methods:
+        winner = standings.winner(scenario, method.label)
+        runs, params = (winner.in_phase(phase), winner.runs[0].params) if winner else ([], {})
+        lines.append(Line(method.label, runs, expected, standings.trials(scenario, method.label), winner, params))
+    return lines
+
+
+def summary_table(standings: Standings) -> pd.DataFrame:
+    manifest = standings.manifest
+    rows = []
+    for scenario in manifest.scenarios:
+        for line in summary_lines(standings, scenario.key):
+            row: dict[str, Any] = {"scenario": scenario.label, "method": line.method, "status": line.status}
+            row |= {"split": SPLITS[reported_phase(manifest)], "seeds": len(line.good_runs)}
+            if line.trials is not None:
+                row |= {"trials": len(line.trials), "diverged": line.count("diverged"), "failed": line.count("failed")}
+                row["trial"] = line.winner.number if line.winner else None
+            spreads = {f"{name}_std": value for name, value in line.spreads.items()}
+            rows.append(row | line.means | spreads | _param_columns(line.params))
+    metrics = [column for name in manifest.metrics for column in (name, f"{name}_std")]
+    counts = ["seeds", "trials", "diverged", "failed", "trial"]
+    return _frame(rows, ["scenario", "method", "status", "split", *counts, *metrics], metrics, counts)
+
+
+def trial_rows(standings: Standings) -> list[tuple[Record, dict[str, Any]]]:
+    """Each record with its row. A front holds search runs only: a trial's runs are on it or off it together."""
+    manifest = standings.manifest
+    rows = []
+    for scenario in manifest.scenarios:
+        usable = standings.usable(scenario.key)
+        overall = _run_ids(front_of(usable, manifest.objectives))
+        runs = [
+            run
+            for phase in manifest.seeds
+            for name in manifest.yardsticks.names
+            for run in standings.reference(scenario.key, name, phase)
+        ]
+        own_front, winning = set(), set()
+        for method in manifest.methods:
+            runs += [run for trial in standings.trials(scenario.key, method.label) for run in trial.runs]
+            own_front |= _run_ids(front_of([one for one in usable if one.method == method.label], manifest.objectives))
+            if winner := standings.winner(scenario.key, method.label):
+                winning |= {run.id for run in winner.runs}
+        for run in runs:
+            row = {"scenario": scenario.label, "method": run.method, "phase": run.phase, "seed": run.seed}
+            row |= {"status": run.status, "on_front": run.id in overall, "on_method_front": run.id in own_front}
+            row |= {"winner": run.id in winning, "trial": run.number, "record": run.id}
+            row["error"] = run.error.strip().splitlines()[-1] if run.error else None
+            rows.append((run, row | run.metrics | _param_columns(run.params)))
+    return rows
+
+
+def trials_table(standings: Standings) -> pd.DataFrame:
+    first = ["scenario", "method", "phase", "seed", "status", "on_front", "on_method_front", "winner", "trial"]
+    metrics = list(standings.manifest.metrics)
+    rows = [row for _, row in trial_rows(standings)]
+    return _frame(rows, [*first, *metrics], metrics, ["trial"], last=["error", "record"])
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = table[name].map(
+            lambda value: f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        )
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def settings_text(trial: Trial, manifest: Manifest) -> str:
+    """The searched options of a trial, short enough for a table."""
+    searched = next(method.searched for method in manifest.methods if method.label == trial.method)
+    values = {name: trial.runs[0].params.get(name) for name in searched}
+    return ", ".join(
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items()
+    )
+
+
+def _run_ids(trials: Iterable[Trial]) -> set[str]:
+    return {run.id for trial in trials for run in trial.in_phase("search")}
+
+
+def _param_columns(params: dict[str, Value]) -> dict[str, Value]:
+    return {f"params/{name}": value for name, value in params.items()}
+
+
+def _frame(
+    rows: list[dict[str, Any]], first: list[str], reals: list[str], counts: list[str], last: Sequence[str] = ()
+) -> pd.DataFrame:
+    params = sorted({name for row in rows for name in row if name.startswith("params/")})
+    whole = [name for name in params if all(type(row[name]) is int for row in rows if name in row)]
+    types = dict.fromkeys(reals, "float64") | dict.fromkeys(counts + whole, "Int64")
+    return pd.DataFrame(rows, columns=[*first, *params, *last]).astype(types)

@@ -1,0 +1,122 @@
+"""Keeps `tensorboard/` in step with the records.
+
+A running TensorBoard never reads a run's hyperparameters twice, but it does drop a run whose folder is gone. So a
+run's name ends in a hash of its row, and a trial that leaves the front moves to a new folder.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from lethe_ray.records import Curves, Manifest, Record, Value
+from lethe_ray.report import events
+from lethe_ray.report.events import Entry
+from lethe_ray.report.fronts import HEIGHT, WIDTH, Front
+from lethe_ray.report.standings import Standings
+from lethe_ray.report.tables import summary_lines, trial_rows
+from lethe_ray.report.verdict import basis, verdict
+from lethe_ray.storage import Folder, digest, file_name
+
+_SUFFIX = ".lethe_ray"
+_RUNNING = "running"
+
+
+class Board:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._files = {name for name in folder.files() if name.endswith(_SUFFIX)}
+        self._live: dict[str, tuple[str, int]] = {}
+
+    def update(self, standings: Standings, fronts: Mapping[str, list[Front]]) -> None:
+        manifest = standings.manifest
+        rows = trial_rows(standings)
+        hparams = {record.id: _hparams(row, record) for record, row in rows}
+        wanted: dict[str, Callable[[], bytes]] = {}
+        for record, row in rows:
+            trial = "" if record.number is None else f"{record.number:03}-"
+            name = f"{record.phase}-{trial}seed{record.seed}{'-front' if row['on_front'] else ''}"
+            stamp = digest([record.id, record.finished_at, hparams[record.id]])[:6]
+            run = _place(manifest, row["scenario"], file_name(record.method), f"{name}-{stamp}")
+            wanted[_file(run, 0)] = partial(_run_file, record, hparams[record.id])
+        columns = _columns(hparams.values(), manifest)
+        metrics = [f"result/{name}" for name in dict.fromkeys([*manifest.objectives, *manifest.metrics])]
+        wanted[_file(f"hparams-{digest([columns, metrics])[:6]}", 0)] = lambda: events.event_file(
+            [(0, events.hparams_columns(columns, metrics))], time.time()
+        )
+        rules = digest(manifest.model_dump(include={"id", "require"}) | {"order": list(manifest.objectives.items())})
+        for entry in manifest.scenarios:
+            step = sum(record.scenario == entry.key for record in standings.records)
+            run = _place(manifest, entry.label, f"pareto-{rules[:6]}")
+            wanted[_file(run, step)] = partial(_front_file, standings, entry.key, fronts[entry.key], step)
+        runs = {PurePosixPath(name).parent for name in wanted} | {PurePosixPath(run) for run, _ in self._live.values()}
+        for name in [name for name in self._files if PurePosixPath(name).parent not in runs]:
+            self._folder.remove(name)
+            self._files.remove(name)
+        for name, make in wanted.items():
+            if name not in self._files:
+                self._write(name, make())
+
+    def show_live(self, job: str, title: str, epochs: int, curves: Curves) -> None:
+        """Adds what is new in the curves of a job in progress."""
+        run, shown = self._live.get(job, (f"{_RUNNING}/{file_name(title.replace('#', ''))}-{job[:6]}", 0))
+        if epochs > shown:
+            fresh = {tag: [point for point in points if point[0] > shown] for tag, points in curves.items()}
+            self._write(_file(run, epochs), events.event_file(events.scalars(fresh), time.time()))
+            self._live[job] = run, epochs
+
+    def end_live(self, job: str | None = None) -> None:
+        """The next `update` removes the curves of this job, or of all."""
+        self._live = {other: state for other, state in self._live.items() if job not in (None, other)}
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._folder.write(name, content)
+        self._files.add(name)
+
+
+def _place(manifest: Manifest, scenario: str, *parts: str) -> str:
+    return "/".join([file_name(scenario), *parts] if len(manifest.scenarios) > 1 else parts)
+
+
+def _file(run: str, order: int) -> str:
+    return f"{run}/events.out.tfevents.{order:010}{_SUFFIX}"
+
+
+def _hparams(row: Mapping[str, Any], record: Record) -> dict[str, Value]:
+    names = ["method", "on_front", "phase", "status", "winner", "seed", "scenario"]
+    number = {} if record.number is None else {"trial": record.number}
+    params = {name: value for name, value in record.params.items() if value is not None}
+    return params | {name: row[name] for name in names} | number
+
+
+def _columns(rows: Iterable[Mapping[str, Value]], manifest: Manifest) -> dict[str, list[Value]]:
+    """TensorBoard opens with only the first few columns ticked, so the telling ones come first."""
+    searched = [name for method in manifest.methods for name in method.searched]
+    first = ["method", "on_front", *(["scenario"] if len(manifest.scenarios) > 1 else []), "phase", *searched]
+    seen: dict[str, set[Value]] = {name: set() for name in first} | {"on_front": {False, True}}
+    for row in rows:
+        for name, value in row.items():
+            seen.setdefault(name, set()).add(value if isinstance(value, bool | str) else 0)
+    return {name: sorted(values, key=str) for name, values in seen.items() if values}
+
+
+def _run_file(record: Record, hparams: Mapping[str, Value]) -> bytes:
+    last = max((points[-1][0] for points in record.curves.values()), default=0)
+    results = {f"result/{name}": [(last, value)] for name, value in record.metrics.items()}
+    row = events.hparams_row(hparams, record.id, record.finished_at)
+    return events.event_file([(0, row), *events.scalars(record.curves | results)], record.finished_at)
+
+
+def _front_file(standings: Standings, scenario: str, fronts: list[Front], step: int) -> bytes:
+    manifest = standings.manifest
+    lines = [[line.method, *map(line.cell, manifest.metrics)] for line in summary_lines(standings, scenario)]
+    paragraphs = [events.as_text(" ".join(verdict(standings, scenario))), events.as_text(basis(manifest))]
+    table = events.markdown_table(["method", *manifest.metrics], lines)
+    entries: list[Entry] = [(step, events.text("summary", "\n\n".join([*paragraphs, table])))]
+    for front in fronts:
+        entries.append((step, events.image(f"pareto/{front.title}", front.png, WIDTH, HEIGHT)))
+        entries.append(
+            (step, events.text(f"pareto/{front.title} (table)", events.markdown_table(front.header, front.rows)))
+        )
+    return events.event_file(entries, time.time())

@@ -1,0 +1,67 @@
+"""The summary as the terminal shows it."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import IO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lethe_ray.records import SweepFolder
+from lethe_ray.report.publish import PAGE
+from lethe_ray.report.standings import Standings
+from lethe_ray.report.tables import summary_lines
+from lethe_ray.report.verdict import basis, verdict
+
+
+def make_console(file: IO[str] | None = None, *, quiet: bool = False) -> Console:
+    """Prints text as it is: no markup, no emoji codes, and no line breaks inside a path or a command."""
+    return Console(file=file, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_summary(console: Console, standings: Standings, folder: SweepFolder) -> None:
+    manifest = standings.manifest
+    metrics = [name for name, metric in manifest.metrics.items() if metric.headline or name in manifest.objectives]
+    console.print(f"\n{basis(manifest)}")
+    for entry in manifest.scenarios:
+        if len(manifest.scenarios) > 1:
+            console.print(f"\n{entry.label}", style="bold")
+        lines = summary_lines(standings, entry.key)
+        # In a narrow window the spreads move below the means, rather than any figure being cut short.
+        for separator in (" ±", "\n±"):
+            table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+            for name in metrics:
+                table.add_column(name, justify="right", style="bold" if name == next(iter(manifest.objectives)) else "")
+            for line in lines:
+                cells = [line.cell(name).replace(" ±", separator) for name in metrics]
+                table.add_row(Text(line.method, style="dim" if line.trials is None else "bold"), *cells)
+            width = console.measure(table, options=console.options.update_width(10_000)).maximum
+            if width <= console.width or not console.is_terminal:
+                break
+        table.width = width
+        console.print(table, crop=False)
+        for sentence in verdict(standings, entry.key):
+            console.print(sentence)
+    console.print(f"\nReport:       {shortest(folder.root.path(PAGE))}")
+    if folder.best.files():
+        console.print(f"Best models:  {shortest(folder.best.location)}")
+    console.print(f"TensorBoard:  {tensorboard_command(folder)}")
+
+
+def tensorboard_command(folder: SweepFolder) -> str:
+    beside = Path(sys.executable).with_name("tensorboard")
+    program = shortest(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
+    command = shlex.join([program, "--logdir", shortest(folder.tensorboard.location)])
+    # s3fs caches listings, which would hide the trials that finish after TensorBoard starts.
+    return command if folder.root.is_local else f"FSSPEC_S3='{{\"use_listings_cache\": false}}' {command}"
+
+
+def shortest(location: str) -> str:
+    """A path below the working directory, relative to it."""
+    inside = location.removeprefix(f"{Path.cwd()}{os.sep}")
+    return f"./{inside}" if inside.startswith(("-", "~")) else inside

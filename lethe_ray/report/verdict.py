@@ -1,0 +1,97 @@
+"""What a scenario's summary shows, in sentences."""
+
+from lethe_ray.records import Manifest
+from lethe_ray.report.standings import Standings, reported_phase
+from lethe_ray.report.tables import Line, summary_lines
+
+
+def basis(manifest: Manifest) -> str:
+    seeds = manifest.seeds[reported_phase(manifest)]
+    listed = f"seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds))}"
+    spread = ", mean ± standard deviation" if len(seeds) > 1 else ""
+    if manifest.seeds["final"]:
+        return f"Winners of the search on validation, confirmed on test with fresh {listed}{spread}."
+    return f"Not confirmed: these are the validation figures that picked the winners ({listed}), so they flatter them."
+
+
+def verdict(standings: Standings, scenario: str) -> list[str]:
+    manifest = standings.manifest
+    metric, way = next(iter(manifest.objectives.items()))
+    sign = 1 if way == "min" else -1
+    lines = {line.method: line for line in summary_lines(standings, scenario)}
+    methods = [lines[method.label] for method in manifest.methods]
+    score = {name: line.means[metric] for name, line in lines.items() if line.status == "ok" and metric in line.means}
+    ranked = sorted((line.method for line in methods if line.method in score), key=lambda name: sign * score[name])
+    caveats = [text for line in methods if (text := trouble(line, manifest) or _unconfirmed(line))]
+    budgets = {line.method: len(line.trials or ()) for line in methods}
+    if len(set(budgets.values())) > 1:
+        listed = ", ".join(f"{name} {count}" for name, count in budgets.items())
+        caveats.append(f"The methods had different numbers of trials: {listed}.")
+    if not ranked:
+        return ["No method has a complete result.", *caveats]
+
+    best = ranked[0]
+    yardsticks = manifest.yardsticks
+    cost = manifest.metrics[metric].cost
+    noise = (
+        None
+        if cost or yardsticks.noise is None
+        else _distance(lines[yardsticks.noise], lines[yardsticks.target], metric)
+    )
+    tied = [name for name in ranked if abs(score[name] - score[best]) <= (noise or 0)]
+    if len(tied) > 1:
+        figures = [f"{name} ({score[name]:.2f})" for name in tied]
+        sentences = [f"{', '.join(figures[:-1])} and {figures[-1]} tie on {metric}."]
+    elif len(ranked) > 1:
+        sentences = [f"{best} is best, with {metric} {score[best]:.2f}; {ranked[1]} has {score[ranked[1]]:.2f}."]
+    else:
+        sentences = [f"{best} reaches {metric} {score[best]:.2f}."]
+    if not cost and yardsticks.untouched in score:
+        untouched = score[yardsticks.untouched]
+        better = sign * (untouched - score[best]) > (noise or 0)
+        judgement = "improves on" if better else "is not clearly better than"
+        sentences.append(f"{best} {judgement} doing nothing, which scores {untouched:.2f}.")
+    if noise is not None:
+        sentences.append(
+            f"The noise floor is {noise:.2f}: that far apart are {yardsticks.target} and {yardsticks.noise}, "
+            "so a smaller difference is a tie."
+        )
+    return sentences + caveats
+
+
+def trouble(line: Line, manifest: Manifest) -> str | None:
+    """Why a method has no usable result, if it has none."""
+    if line.trials is None or line.good_runs or line.status == "pending":
+        return None
+    runs = line.runs or [run for trial in line.trials for run in trial.runs]
+    failure = next((run.error.strip().splitlines()[-1] for run in runs if run.status == "failed" and run.error), None)
+    cause = f" One error was: {failure}" if failure else ""
+    if line.winner is not None:
+        return f"{line.method} has no usable result: its winner diverged or failed on the final seeds.{cause}"
+    if not any(trial.status for trial in line.trials):
+        return f"{line.method} has no finished trial."
+    counts = {
+        "diverged": line.count("diverged"),
+        "failed": line.count("failed"),
+        "lacked an objective": sum(trial.status == "ok" and not trial.usable(manifest) for trial in line.trials),
+        "broke a limit in search.require": sum(trial.usable(manifest) for trial in line.trials),
+    }
+    reasons = ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
+    return f"{line.method} has no usable trial: {reasons}.{cause}"
+
+
+def _unconfirmed(line: Line) -> str | None:
+    if line.status == "unstable":
+        return (
+            f"{line.method} is not ranked: its winner diverged or failed on {len(line.runs) - len(line.good_runs)} "
+            f"of {line.expected} final seeds, and its figures cover only the others."
+        )
+    return f"{line.method} is not confirmed yet." if line.status == "pending" else None
+
+
+def _distance(one: Line, other: Line, metric: str) -> float | None:
+    """The mean absolute difference, seed by seed."""
+    if one.status != "ok" or other.status != "ok" or metric not in one.means or metric not in other.means:
+        return None
+    pairs = zip(one.runs, other.runs, strict=True)
+    return sum(abs(left.metrics[metric] - right.metrics[metric]) for left, right in pairs) / len(one.runs)

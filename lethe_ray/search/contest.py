@@ -1,0 +1,81 @@
+"""The search for one method's best options in one scenario."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+from lethe_ray.records import Manifest, Phase, Record
+from lethe_ray.report.standings import Trial, pick_winner
+from lethe_ray.search.jobs import Candidate, epochs_of
+from lethe_ray.search.plan import Contender
+from lethe_ray.search.study import Study
+from lethe_ray.storage import digest
+from lethe_ray.training.context import derive_seed
+
+
+class Contest:
+    def __init__(
+        self, scenario: str, contender: Contender, sampler: str, manifest: Manifest, records: Iterable[Record]
+    ) -> None:
+        self.scenario = scenario
+        self.contender = contender
+        self.candidates: dict[str, Candidate] = {}
+        self.open: dict[str, Candidate] = {}
+        """Candidates that lack a run on some search seed."""
+        self.typical_epochs = fmean(map(epochs_of, contender.space.samples()))
+        self._manifest = manifest
+        self._budget = contender.budget
+        self._runs: dict[str, dict[tuple[Phase, int], Record]] = {}
+        own = [record for record in records if (record.scenario, record.method) == (scenario, contender.label)]
+        # A sampler seeded as at the last start would propose the same points again.
+        seed = derive_seed(*manifest.seeds["search"], len({record.trial for record in own}))
+        self._study = Study(contender.space, sampler, contender.budget, manifest.objectives, manifest.require, seed)
+        for record in sorted(own, key=lambda record: record.number or 0):
+            assert record.trial is not None
+            if record.trial not in self.candidates:
+                options = contender.space.method.parse(record.params)
+                self._enter(Candidate(contender.label, contender.type, record.trial, record.number or 0, options))
+                self._study.add({name: getattr(options, name) for name in contender.space.searched})
+            if record.status != "failed":  # a failed run is tried again at each start
+                self.add(record)
+
+    @property
+    def unproposed(self) -> int:
+        return max(0, self._budget - len(self.candidates))
+
+    @property
+    def settled(self) -> bool:
+        return not self.open and not self.unproposed
+
+    def propose(self) -> Candidate | None:
+        point = self._study.ask()
+        if point is None:
+            self._budget = len(self.candidates)
+            return None
+        options = self.contender.space.build(point)
+        number = max((candidate.number for candidate in self.candidates.values()), default=-1) + 1
+        trial = digest([self.contender.type, options.model_dump()])
+        return self._enter(Candidate(self.contender.label, self.contender.type, trial, number, options))
+
+    def add(self, record: Record) -> None:
+        assert record.trial is not None
+        self._runs[record.trial][record.phase, record.seed] = record
+        if record.trial in self.open and not self.missing_seeds(self.open[record.trial], "search"):
+            options = self.open.pop(record.trial).options
+            trial = Trial.of(self._runs[record.trial].values(), self._manifest)
+            assert trial.status is not None
+            point = {name: getattr(options, name) for name in self.contender.space.searched}
+            self._study.tell(point, trial.status, trial.metrics)
+
+    def missing_seeds(self, candidate: Candidate, phase: Phase) -> list[int]:
+        return [seed for seed in self._manifest.seeds[phase] if (phase, seed) not in self._runs[candidate.id]]
+
+    def trials(self) -> list[Trial]:
+        return [Trial.of(runs.values(), self._manifest) for runs in self._runs.values() if runs]
+
+    def leader(self) -> Trial | None:
+        return pick_winner(self.trials(), self._manifest)
+
+    def _enter(self, candidate: Candidate) -> Candidate:
+        self.candidates[candidate.id] = self.open[candidate.id] = candidate
+        self._runs[candidate.id] = {}
+        return candidate

@@ -1,0 +1,60 @@
+"""Sorts the records already in a sweep's folder into those that fit the sweep as it is now, and those that do not."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lethe_ray.records import Damaged, Manifest, Record, SweepFolder
+from lethe_ray.report.publish import TABLE_FILES
+from lethe_ray.search.plan import Plan
+
+
+@dataclass(frozen=True)
+class History:
+    adopted: list[Record]
+    set_aside: list[Record]
+    supersedes: bool
+    """Whether the tables now in the folder show results that the next ones will not."""
+
+    @classmethod
+    def read(cls, plan: Plan, manifest: Manifest, note: Callable[[str], None]) -> "History":
+        records = plan.folder.load_all(lambda error: note(f"{error}. It is ignored, and its work is done again."))
+        scenarios = {entry.key for entry in manifest.scenarios}
+        contenders = {(contender.label, contender.type): contender for contender in plan.contenders}
+
+        def fits(record: Record) -> bool:
+            if record.scenario not in scenarios or record.seed not in manifest.seeds[record.phase]:
+                return False
+            if record.trial is None:
+                return True
+            contender = contenders.get((record.method, record.type))
+            return contender is not None and contender.space.locate(record.params) is not None
+
+        adopted: list[Record] = []
+        set_aside: list[Record] = []
+        for record in records:
+            (adopted if fits(record) else set_aside).append(record)
+        try:
+            previous = plan.folder.load_manifest()
+        except Damaged as error:
+            note(f"{error}. It is written again.")
+            return cls(adopted, set_aside, supersedes=bool(set_aside))
+        return cls(adopted, set_aside, previous is not None and any(map(previous.covers, set_aside)))
+
+
+def archive(folder: SweepFolder) -> str:
+    """Moves the tables and exports to `earlier/<time>/`, and returns that place. Records stay where they are."""
+    stamp = name = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+    attempt = 1
+    while (folder.root / "earlier").exists(name):
+        attempt += 1
+        name = f"{stamp}-{attempt}"
+    target = folder.root / "earlier" / name
+    files = [file for file in TABLE_FILES if folder.root.exists(file)] + [
+        f"best/{file}" for file in folder.best.files()
+    ]
+    for file in files:
+        target.write(file, folder.root.read(file))
+    for file in files:
+        folder.root.remove(file)
+    return target.location

@@ -1,0 +1,225 @@
+"""From a sweep file to a checked plan. Cheap checks come first, so most mistakes are refused before data is read."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from lethe_ray.errors import BadValue, InputError, NotThereYet, show, suggest, under
+from lethe_ray.one_shot.spec import OneShotSpec
+from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
+from lethe_ray.scenario import Inputs, Scenario, ScenarioSpec
+from lethe_ray.search.document import Document
+from lethe_ray.search.settings import DEFAULT_TRIALS, Settings
+from lethe_ray.search.space import Space
+from lethe_ray.storage import Folder, digest, file_name
+from lethe_ray.training.references import ReferenceCache
+
+SCENARIO_TYPES: dict[str, type[ScenarioSpec]] = {"one_shot": OneShotSpec}
+MAX_SCENARIOS = 100
+ONLY_SCENARIO = "default"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One cell of the matrix."""
+
+    label: str
+    spec: ScenarioSpec
+    document: Document
+
+    @contextmanager
+    def explaining(self, *prefix: str) -> Iterator[None]:
+        try:
+            with self.document.explaining(), under(*prefix):
+                yield
+        except InputError as error:
+            if self.label == ONLY_SCENARIO:
+                raise
+            raise InputError(f"{error} (Scenario {self.label}.)") from error.__cause__
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    type: str
+    space: Space
+    budget: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    storage: Folder
+    settings: Settings
+    cases: list[Case]
+    contenders: list[Contender]
+    objectives: dict[str, Direction]
+
+    @classmethod
+    def of(cls, document: Document, settings: Settings) -> "Plan":
+        with document.explaining():
+            name = _name(settings.name, document)
+            try:
+                storage = Folder.at(settings.storage)
+            except InputError as error:
+                raise BadValue(("storage",), str(error)) from None
+            cases = _cases(document, settings.matrix or {})
+            kind = type(cases[0].spec)
+            _check_labels(list(settings.methods), kind)
+            contenders = [_contender(label, entry or {}, kind, settings) for label, entry in settings.methods.items()]
+            for section in ("objectives", "require"):
+                for metric in getattr(settings.search, section) or ():
+                    if metric not in kind.metrics:
+                        raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, kind.metrics)}")
+        return cls(
+            name, storage, settings, cases, contenders, dict(settings.search.objectives or kind.default_objectives)
+        )
+
+    @property
+    def folder(self) -> SweepFolder:
+        return SweepFolder(self.storage / self.name)
+
+    @property
+    def seeds(self) -> dict[Phase, list[int]]:
+        return {"search": self.settings.seeds.search, "final": self.settings.seeds.final}
+
+    def prepare(self, *, dry_run: bool) -> tuple[dict[str, Scenario], list[str]]:
+        """Each case's scenario by label, and for a dry run a note on each input that is not there yet."""
+        inputs = Inputs(download=not dry_run)
+        for case in self.cases:
+            with case.explaining("scenario"):
+                check = case.spec.method_check(inputs)
+            for contender in self.contenders:
+                with case.explaining("methods", contender.label):
+                    contender.space.check_each(check)
+        absent: dict[str, str] = {}
+
+        @contextmanager
+        def reading(case: Case) -> Iterator[None]:
+            with case.explaining():
+                try:
+                    with under("scenario"):
+                        yield
+                except NotThereYet as error:
+                    if not dry_run:
+                        raise
+                    absent[case.label] = case.document.explain(error)
+
+        for case in self.cases:
+            with reading(case):
+                case.spec.check(inputs)
+        scenarios: dict[str, Scenario] = {}
+        for case in self.cases:
+            with reading(case):
+                scenario = case.spec.prepare(inputs)
+                scenarios[case.label] = scenario
+        labels: dict[str, str] = {}
+        for label, scenario in scenarios.items():
+            if (first := labels.setdefault(scenario.key, label)) != label:
+                with self.cases[0].document.explaining():
+                    raise BadValue(("matrix",), f"{first} and {label} are the same scenario. Keep one of them.")
+        return scenarios, list(dict.fromkeys(absent.values()))
+
+    def manifest(self, scenarios: Mapping[str, Scenario]) -> Manifest:
+        kind = type(self.cases[0].spec)
+        entries = [
+            ScenarioEntry(
+                label=case.label, key=scenarios[case.label].key, settings=case.spec.model_dump(exclude_none=True)
+            )
+            for case in self.cases
+            if case.label in scenarios
+        ]
+        spaces = [
+            [one.label, one.type, one.space.fixed, {name: str(values) for name, values in one.space.searched.items()}]
+            for one in self.contenders
+        ]
+        return Manifest(
+            id=digest([[entry.key for entry in entries], spaces, self.seeds]),
+            name=self.name,
+            scenarios=entries,
+            methods=[MethodEntry(label=c.label, type=c.type, searched=list(c.space.searched)) for c in self.contenders],
+            metrics=dict(kind.metrics),
+            yardsticks=kind.yardsticks,
+            objectives=self.objectives,
+            require={name: Limit(**bounds.model_dump()) for name, bounds in self.settings.search.require.items()},
+            seeds=self.seeds,
+        )
+
+
+def _name(given: str | None, document: Document) -> str:
+    name = given if given is not None else file_name(document.path.stem) if document.path else "sweep"
+    if name.casefold() == ReferenceCache.FOLDER:
+        raise BadValue(("name",), f"{name} is the folder of the shared reference models. Choose another name.")
+    if name != name.strip(". ") or not 0 < len(name.encode()) <= 200 or not name.isprintable() or {*name} & {*"/\\"}:
+        raise BadValue(
+            ("name",), "cannot be a folder's name. Use up to 200 bytes, no slashes, and no dot or space at either end."
+        )
+    return name
+
+
+def _cases(document: Document, matrix: Mapping[str, list[Any]]) -> list[Case]:
+    for axis in matrix:
+        if not axis.startswith("scenario.") or not all(axis.split(".")) or axis == "scenario.type":
+            raise BadValue(
+                ("matrix", axis),
+                "a matrix varies the scenario's settings, as in scenario.forget.fraction. "
+                "For variants of a method, give it several labels with the same `type`.",
+            )
+    count = math.prod(map(len, matrix.values()))
+    if count > MAX_SCENARIOS:
+        raise BadValue(("matrix",), f"makes {count:,} scenarios; the limit is {MAX_SCENARIOS}. Split the sweep.")
+    endings = [axis.rpartition(".")[2] for axis in matrix]
+    names = [
+        ending if endings.count(ending) == 1 else axis.removeprefix("scenario.")
+        for axis, ending in zip(matrix, endings, strict=True)
+    ]
+    cases: dict[str, Case] = {}
+    for places in itertools.product(*(range(len(values)) for values in matrix.values())):
+        values = [matrix[axis][place] for axis, place in zip(matrix, places, strict=True)]
+        texts = [value if isinstance(value, str) else show(value, 10_000) for value in values]
+        label = ",".join(f"{name}={text}" for name, text in zip(names, texts, strict=True)) or ONLY_SCENARIO
+        if label.casefold() in cases:
+            raise BadValue(("matrix",), f"makes the scenario {label} twice. List each value once.")
+        cell = document.with_cell(dict(zip(matrix, places, strict=True)))
+        with cell.explaining(), under("scenario"):
+            cases[label.casefold()] = Case(label, _scenario_spec(cell), cell)
+    return list(cases.values())
+
+
+def _scenario_spec(document: Document) -> ScenarioSpec:
+    section = document.values["scenario"]
+    kind = section.get("type", "one_shot")
+    if not isinstance(kind, str) or kind not in SCENARIO_TYPES:
+        raise BadValue(("type",), f"unknown scenario type. {suggest(kind, SCENARIO_TYPES)}")
+    return SCENARIO_TYPES[kind].parse(section).with_paths(lambda key, path: document.locate(("scenario", *key), path))
+
+
+def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:
+    taken = {name: f"the reference model {name}" for name in kind.yardsticks.names}
+    for label in labels:
+        if not label.strip() or not label.isprintable():
+            raise BadValue(("methods", label), "a label must be one line of visible text. Rename it.")
+        if label.casefold() in taken:
+            raise BadValue(
+                ("methods", label), f"this label clashes with {taken[label.casefold()]}. Rename or remove it."
+            )
+        taken[label.casefold()] = f"the method {label}"
+
+
+def _contender(label: str, entry: dict[str, Any], kind: type[ScenarioSpec], settings: Settings) -> Contender:
+    with under("methods", label):
+        name = entry.get("type", label)
+        if not isinstance(name, str) or name not in kind.methods:
+            labelled = "" if "type" in entry else " To keep this as a label, add `type`."
+            raise BadValue(
+                ("type",) if "type" in entry else (), f"unknown method. {suggest(name, kind.methods)}{labelled}"
+            )
+        space = Space.parse(kind.methods[name], {key: value for key, value in entry.items() if key != "type"})
+        grid = settings.search.sampler == "grid"
+        if grid:
+            space.check_grid()
+    trials = settings.search.trials or (space.size if grid else DEFAULT_TRIALS)
+    return Contender(label, name, space, int(min(trials, space.size)))

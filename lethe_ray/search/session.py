@@ -1,0 +1,69 @@
+"""One start of a sweep, from its checked plan to its published results. A runner supplies the part between."""
+
+from collections.abc import Callable
+
+from lethe_ray.records import SweepFolder
+from lethe_ray.report.publish import publish
+from lethe_ray.report.standings import Standings
+from lethe_ray.report.tensorboard import Board
+from lethe_ray.report.terminal import shortest
+from lethe_ray.search.export import export_winners
+from lethe_ray.search.history import History, archive
+from lethe_ray.search.jobs import Workshop
+from lethe_ray.search.plan import Plan
+from lethe_ray.search.preview import describe
+from lethe_ray.search.schedule import Schedule
+from lethe_ray.training.references import ReferenceCache
+
+
+class Session:
+    """Making one reads and checks everything, and writes nothing to the storage."""
+
+    def __init__(self, plan: Plan, say: Callable[[str], None], *, dry_run: bool = False) -> None:
+        self.plan = plan
+        self.say = say
+        scenarios, self._absent = plan.prepare(dry_run=dry_run)
+        manifest = plan.manifest(scenarios)
+        self._history = History.read(plan, manifest, say)
+        self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self._history.adopted}})
+        by_key = {scenario.key: scenario for scenario in scenarios.values()}
+        workshop = Workshop(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
+        self.schedule = Schedule(plan, self.manifest, workshop, self._history.adopted, lambda text: self.say(text))
+        self.board = Board(plan.folder.tensorboard)
+
+    @property
+    def standings(self) -> Standings:
+        return Standings(self.manifest, self.schedule.records.values())
+
+    def preview(self) -> None:
+        backlog = None if self._absent else self.schedule.backlog()
+        reused = sum(record.trial is not None and record.status != "failed" for record in self._history.adopted)
+        for line in describe(self.plan, backlog, reused):
+            self.say(line)
+        for note in self._absent:
+            self.say(f"Note: {note}")
+        if self._history.set_aside and not self._absent:
+            self.say(
+                f"{len(self._history.set_aside)} records in this folder are of another scenario, seed, method or "
+                "options. They stay in records/, and are left out of the search and the tables."
+            )
+
+    def begin(self) -> None:
+        folder = self.plan.folder
+        if self._history.supersedes:
+            self.say(f"The earlier tables and exports are now in {shortest(archive(folder))}")
+        self.manifest.save(folder.root, SweepFolder.MANIFEST)
+
+    def publish(self) -> None:
+        publish(self.standings, self.plan.folder, self.board)
+
+    def export(self) -> None:
+        export_winners(self.plan, self.standings, self.schedule.workshop)
+
+    def broken_scenarios(self) -> list[str]:
+        named = len(self.manifest.scenarios) > 1
+        return [
+            f"{f'{entry.label}: ' if named else ''}{self.schedule.broken[entry.key]}."
+            for entry in self.manifest.scenarios
+            if entry.key in self.schedule.broken
+        ]

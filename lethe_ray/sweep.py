@@ -1,0 +1,8 @@
+"""`python -m lethe_ray.sweep FILE`, which is `lethe-ray sweep FILE`."""
+
+import sys
+
+from lethe_ray.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["sweep", *sys.argv[1:]]))

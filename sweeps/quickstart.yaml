@@ -1,0 +1,32 @@
+name: quickstart
+scenario:
+  type: one_shot
+  data: {name: digits}
+  model:
+    name: vit_tiny_patch16_224
+    args: {img_size: 8, patch_size: 2, in_chans: 1, embed_dim: 48, depth: 2, num_heads: 4, mlp_ratio: 2}
+  training: {optimizer: adamw, lr: 3e-3, schedule: one_cycle, epochs: 40, batch_size: 64}
+  forget: {fraction: 0.5}
+methods:
+  lethevit:
+    optimizer: adamw
+    schedule: cosine
+    batch_size: 64
+    epochs: 10
+    lr: {min: 1e-3, max: 2e-2, log: true}
+    cl_optimizer: sgd
+    cl_lr: {min: 1e-3, max: 5e-2, log: true}
+    cl_epochs: {min: 1, max: 3}
+    mask_ratio: {values: [0.1, 0.2, 0.3]}
+    tau: {min: 0.03, max: 0.3, log: true}
+  ft:
+    optimizer: adamw
+    schedule: cosine
+    batch_size: 64
+    epochs: 10
+    lr: {min: 1e-3, max: 2e-2, log: true}
+search:
+  sampler: tpe
+  trials: 20
+  objectives: {avg_gap: min, seconds: min}
+seeds: {search: [0], final: [1, 2, 3]}
