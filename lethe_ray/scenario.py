@@ -22,6 +22,8 @@ class Reference:
     name: str
     key: str
     epochs: int
+    shared: bool = False
+    """Whether it serves every seed."""
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,9 @@ class Folder:
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
 
-    def clear(self) -> None:
-        for name in self.files():
-            self.remove(name)
+    def remove_folder(self, name: str) -> None:
+        for file in (self / name).files():
+            self.remove(f"{name}/{file}")
 
     def check_usable(self) -> None:
         """Looks without writing, so that a dry run leaves no trace and no bucket is ever created."""

@@ -22,7 +22,9 @@ _FOR_DRIVER = {
     # The records are our state. Tune's snapshots grow with every trial and are never read.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
+_PRIVATE = "LETHE_RAY_PRIVATE"
 _FOR_PRIVATE_RAY = {
+    _PRIVATE: "1",
     "RAY_worker_niceness": "0",
     # Despite its name, this is the switch on every system between loopback and a public address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -50,3 +52,17 @@ def connected(address: str | None) -> Iterator[list[Node]]:
                     raise SweepError(f"cannot join the Ray cluster at {address} ({one_line(error)}).") from error
         resources = [machine["Resources"] for machine in ray.nodes() if machine["Alive"]]
         yield [Node(found.get("CPU", 0), found.get("GPU", 0)) for found in resources]
+
+
+@contextmanager
+def without_idle_cleaner() -> Iterator[None]:
+    """Train's placement-group cleaner needs the API server. On a private Ray it could only add 12 s to each job."""
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+    from ray.train.v2.api import data_parallel_trainer
+
+    with ExitStack() as stack:
+        if _PRIVATE in os.environ:
+            stack.enter_context(
+                patch.object(data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback)
+            )
+        yield

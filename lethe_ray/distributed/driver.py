@@ -4,6 +4,7 @@ Tune's `OptunaSearch` and `Tuner.restore` forget trials that finished after thei
 sweep. So Tune gets its jobs from our own searcher, and its state is thrown away.
 """
 
+import logging
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,9 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from lethe_ray.distributed.layout import Layout
-from lethe_ray.distributed.runners import RETRIES, News, Runner
+from lethe_ray.distributed.layout import RETRIES, Layout
+from lethe_ray.distributed.news import News
+from lethe_ray.distributed.runners import Runner
 from lethe_ray.search.jobs import Job
 from lethe_ray.search.progress import Progress
 from lethe_ray.search.schedule import Schedule
@@ -75,11 +77,13 @@ class _Listener(tune.Callback):
 
 def drive(schedule: Schedule, progress: Progress, layout: Layout) -> None:
     """Returns when the schedule is done, and raises `KeyboardInterrupt` if it was stopped before that."""
+    # Tune would end by warning, for each trial, that it lacks the result files which we have turned off.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     link = _Link(schedule, progress)
     runner = Runner(ray.put(schedule.workshop), layout)
     in_actor = layout.runner == "actor"
     # Train reserves its worker's resources itself. If the trial around it held a core as well, two could deadlock.
-    resources = {"CPU": layout.cpus, "GPU": layout.gpus} if in_actor else {"CPU": 0, "memory": 2**20}
+    resources: dict[str, float] = {"CPU": layout.cpus, "GPU": layout.gpus} if in_actor else {"CPU": 0, "memory": 2**20}
     with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
         tune.Tuner(
             tune.with_resources(

@@ -5,8 +5,11 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
-from lethe_ray.errors import BadValue
+from lethe_ray.errors import BadValue, counted
 from lethe_ray.search.settings import Resources
+
+RETRIES = 2
+"""How often a job is started again after its worker dies or its storage fails."""
 
 
 @dataclass(frozen=True)
@@ -57,4 +60,4 @@ class Layout:
     def __str__(self) -> str:
         runner = "Ray Train" if self.runner == "train" else "reused Tune actors"
         gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
-        return f"{self.slots} at a time on {runner}, each with {self.cpus} core{'s' if self.cpus > 1 else ''}{gpus}"
+        return f"{self.slots} at a time on {runner}, each with {counted(self.cpus, 'core')}{gpus}"

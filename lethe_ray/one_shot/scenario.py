@@ -11,7 +11,7 @@ from lethe_ray.data.arrays import Images, Integers, hash_array
 from lethe_ray.data.images import ImageSet
 from lethe_ray.data.spec import Dataset
 from lethe_ray.models.classifier import Blueprint, Classifier
-from lethe_ray.one_shot.methods import Method
+from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.one_shot.metrics import Measurement, Predictions, gap_without_retrain, gaps_to_retrain, measure
 from lethe_ray.one_shot.partition import Partition
 from lethe_ray.options import Count, Options, Seed
@@ -51,7 +51,11 @@ class OneShot(Scenario):
         self.key = digest([self._inputs(ORIGINAL, seed=0), dataset.test_key, request])
 
     def references(self, seed: int) -> list[Reference]:
-        return [Reference(name, self._key(name, seed), self.training.epochs) for name in YARDSTICKS.names]
+        one_forget_set = self.partition.forgotten_classes is not None
+        return [
+            Reference(name, self._key(name, seed), self.training.epochs, shared=name == ORIGINAL or one_forget_set)
+            for name in YARDSTICKS.names
+        ]
 
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, host: Host) -> None:
         train = self._train(host)

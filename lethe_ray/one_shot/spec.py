@@ -7,7 +7,8 @@ from lethe_ray.data.spec import DataSpec, Selection
 from lethe_ray.errors import BadValue, Key, under
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.spec import LOCAL, ModelSpec
-from lethe_ray.one_shot.methods import METHODS, Method
+from lethe_ray.one_shot.methods import METHODS
+from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.one_shot.metrics import METRICS
 from lethe_ray.one_shot.partition import ForgetSpec, Partition
 from lethe_ray.one_shot.scenario import YARDSTICKS, OneShot, Training

@@ -10,7 +10,6 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from lethe_ray.report.standings import Standings, Trial, front_of, means
 from lethe_ray.report.tables import settings_text
@@ -104,11 +103,11 @@ class Front:
                 if metric in figures and not manifest.metrics[metric].cost
             ]
             if drawn and name:
-                legend.append((Line2D([], [], color="grey", linestyle=style), name))
+                legend.append((drawn[0], name))
         return legend
 
 
 def fronts(standings: Standings, scenario: str) -> list[Front]:
     objectives = tuple(standings.manifest.objectives)
-    pairs = list(itertools.combinations(objectives, 2)) or [objectives]
+    pairs = list(itertools.combinations(objectives, min(2, len(objectives))))
     return [Front(standings, scenario, pair) for pair in pairs] if standings.usable(scenario) else []

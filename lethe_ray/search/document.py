@@ -125,10 +125,8 @@ class Document:
     def _get(self, key: Key) -> Any:
         value: Any = self.values
         for part in key:
-            try:
-                value = value[part] if isinstance(value, dict | list) else _ABSENT
-            except (KeyError, IndexError, TypeError):
-                return _ABSENT
+            parts = dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {}
+            value = parts.get(part, _ABSENT)
         return value
 
     def _put(self, key: tuple[str, ...], value: Any) -> None:

@@ -80,7 +80,7 @@ class TrainReference(Job):
 
     @property
     def title(self) -> str:
-        return f"training {self.reference.name}"
+        return f"training {self.reference.name}" + ("" if self.reference.shared else f", seed {self.seed}")
 
     @property
     def epochs(self) -> int:

@@ -31,7 +31,6 @@ class Progress:
         self._console = console
         self._labels = {entry.key: entry.label for entry in schedule.manifest.scenarios}
         self._running: dict[str, tuple[Job, int]] = {}
-        self._finished = 0
         self._epochs_done = 0
         self._backlog = schedule.backlog()
         self._began = self._last_news = time.monotonic()
@@ -68,7 +67,6 @@ class Progress:
     def finished(self, job: Job, error: str | None) -> None:
         record = self._schedule.finish(job, error)
         self._running.pop(job.id, None)
-        self._finished += 1
         self._epochs_done += job.epochs
         self._backlog = self._schedule.backlog()
         self._note_news()
@@ -125,8 +123,7 @@ class Progress:
         done, left = self._epochs()
         top = Table.grid(padding=(0, 2))
         top.add_row(ProgressBar(total=max(1, done + left), completed=done, width=30), Text(self._clock()))
-        backlog = self._backlog
-        lines = [f"{self._finished} jobs done; {backlog.references} reference models and {backlog.runs} runs to go"]
+        lines = [f"{self._backlog} to go"]
         running = list(self._running.values())
         lines += [f"  {self._title(job)}: epoch {epochs}/{job.epochs}" for job, epochs in running[:_JOBS_SHOWN]]
         if len(running) > _JOBS_SHOWN:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from lethe_ray.errors import counted
 from lethe_ray.records import Damaged, Manifest, Phase, Record, SweepFolder
 from lethe_ray.scenario import Outcome, Reference
 from lethe_ray.search.contest import Contest
@@ -17,6 +18,9 @@ class Backlog:
     references: int
     runs: int
     epochs: float
+
+    def __str__(self) -> str:
+        return f"{counted(self.references, 'reference model')} and {counted(self.runs, 'run')}"
 
 
 class Schedule:

@@ -34,8 +34,8 @@ class Search(Options):
 
 
 class Seeds(Options):
-    search: list[Seed] = Field([0], min_length=1, max_length=100)
-    final: list[Seed] = Field([1, 2, 3], max_length=100)
+    search: list[Seed] = Field(default=[0], min_length=1, max_length=100)
+    final: list[Seed] = Field(default=[1, 2, 3], max_length=100)
 
     @model_validator(mode="after")
     def _all_different(self) -> Self:

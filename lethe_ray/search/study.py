@@ -49,7 +49,7 @@ class Study:
         listable = self._space.size <= MAX_GRID
         for _ in range(0 if self._enumerates else _REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
             trial = self.optuna.ask(self._distributions)
-            point = {name: _tidy(self._space.searched[name], value) for name, value in trial.params.items()}
+            point: Point = {name: _tidy(self._space.searched[name], value) for name, value in trial.params.items()}
             if digest(point) not in self._asked:
                 self._asked[digest(point)] = trial
                 return point
