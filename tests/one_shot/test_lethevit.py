@@ -1,0 +1,89 @@
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import build_model, random_images, weights_of
+
+from lethe_ray.models.attention import PatchGrid, logits_and_patch_scores
+from lethe_ray.one_shot.methods.ft import FineTune
+from lethe_ray.one_shot.methods.lethevit import LetheViT, contrastive_loss, mask_top_patches
+from lethe_ray.training.context import Context
+
+
+def test_the_loss_of_a_hand_worked_case():
+    # Row 1: cosines 3/5 and 4/5, so -log(e^1.2 / (e^1.2 + e^1.6)) = log(1 + e^0.4) = 0.913015.
+    # Row 2: cosines 1 and -1, so log(1 + e^-4) = 0.018150.
+    anchor = torch.tensor([[3.0, 4.0], [0.0, 2.0]])
+    positive = torch.tensor([[7.0, 0.0], [0.0, 5.0]])
+    negative = torch.tensor([[0.0, 0.5], [0.0, -1.0]])
+    assert contrastive_loss(anchor, positive, negative, tau=0.5).item() == pytest.approx(0.465583, abs=1e-6)
+
+
+def test_the_loss_stays_finite_where_the_exponentials_would_overflow():
+    anchor = torch.tensor([[1.0, 0.0]])
+    assert contrastive_loss(anchor, -anchor, anchor, tau=1e-4).item() == pytest.approx(2e4)
+
+
+def test_the_highest_scoring_patches_of_each_image_turn_black():
+    scores = torch.tensor([[0.1, 0.5, 0.0, 0.0, 0.0, 0.4], [0.3, 0.0, 0.0, 0.6, 0.1, 0.0]])
+    expected = torch.ones(2, 3, 5, 9)  # the fifth row of pixels is in no patch
+    expected[0, :, 0:2, 3:6] = expected[0, :, 2:4, 6:9] = expected[1, :, 0:4, 0:3] = 0
+    assert torch.equal(mask_top_patches(torch.ones(2, 3, 5, 9), scores, PatchGrid(2, 3, (2, 3)), 2), expected)
+
+
+@pytest.mark.parametrize(("ratio", "side", "count"), [(0.05, 14, 9), (0.3, 14, 58), (0.29, 10, 29), (0.0625, 4, 1)])
+def test_the_number_of_masked_patches_is_rounded_down(ratio, side, count):
+    assert LetheViT(mask_ratio=ratio).masked_patches(PatchGrid(side, side, (1, 1))) == count
+
+
+def test_defaults_are_the_papers():
+    method = LetheViT(lr=0.02)
+    assert (method.optimizer, method.batch_size, method.mask_ratio, method.tau) == ("sgd", 128, 0.05, 0.07)
+    assert (method.epochs, method.cl_epochs, method.cl_lr, method.cl_optimizer) == (10, 2, 0.02, "sgd")
+    assert (FineTune().epochs, FineTune().optimizer) == (10, "sgd")
+
+
+def descend(model, loss, rate):
+    gradients = torch.autograd.grad(loss, list(model.parameters()))
+    with torch.no_grad():
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+            parameter -= rate * gradient
+
+
+def test_algorithm_1_written_out_image_by_image():
+    """Two contrastive steps, so that an Original which moved with the model would show; the forget set is under a batch."""
+    model, forget, retain = build_model(), random_images(3), random_images(5, seed=1)
+    original, expected = copy.deepcopy(model).eval(), copy.deepcopy(model)
+    for _ in range(2):
+        losses = []
+        for image in (forget.pixels / 255).split(1):
+            with torch.no_grad():
+                row, column = divmod(int(logits_and_patch_scores(original, image)[1].argmax()), 2)
+                masked = image.clone()
+                masked[..., 4 * row : 4 * row + 4, 4 * column : 4 * column + 4] = 0
+                targets = original(masked)[0], original(image)[0]
+            anchor = expected(image)[0]
+            near, far = (torch.exp(anchor @ target / anchor.norm() / target.norm() / 0.2) for target in targets)
+            losses.append(-torch.log(near / (near + far)))
+        descend(expected, sum(losses) / 3, rate=0.03)
+    descend(expected, F.cross_entropy(expected(retain.pixels / 255), retain.labels), rate=0.1)
+
+    method = LetheViT(epochs=3, cl_epochs=2, cl_lr=0.03, lr=0.1, mask_ratio=0.3, tau=0.2, momentum=0, weight_decay=0)
+    context = Context(0)
+    method.unlearn(model, forget, retain, context)
+    torch.testing.assert_close(weights_of(model), weights_of(expected), atol=1e-5, rtol=1e-4)
+    assert {name: [epoch for epoch, _ in points] for name, points in context.curves.items()} == {
+        "loss/contrastive": [1, 2],
+        "loss/cross_entropy": [3],
+    }
+    assert context.curves["loss/contrastive"][0][1] > math.log(2)  # at first the model is its own negative
+
+
+def test_ft_learns_from_the_retain_set_alone():
+    model, retain = build_model(), random_images(5, seed=1)
+    expected = copy.deepcopy(model)
+    descend(expected, F.cross_entropy(expected(retain.pixels / 255), retain.labels), rate=0.1)
+    FineTune(epochs=1, lr=0.1, weight_decay=0).unlearn(model, random_images(3), retain, Context(0))
+    torch.testing.assert_close(weights_of(model), weights_of(expected))

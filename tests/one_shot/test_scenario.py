@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from support import scenario_of, tiny_sweep
+
+from lethe_ray.one_shot.methods.base import Method
+from lethe_ray.one_shot.methods.ft import FineTune
+from lethe_ray.records import Damaged
+from lethe_ray.storage import Folder
+from lethe_ray.training.context import Host
+from lethe_ray.training.references import ReferenceCache
+
+
+def scenario(*assignments):
+    return scenario_of(tiny_sweep("unused", *assignments))
+
+
+def keys(*assignments, seed=0):
+    return {reference.name: reference.key for reference in scenario(*assignments).references(seed)}
+
+
+def changed(before, after):
+    return {name for name in before if before[name] != after[name]}
+
+
+ALL, RETRAINS = {"original", "retrain", "retrain_again"}, {"retrain", "retrain_again"}
+
+
+@pytest.mark.parametrize(
+    ("assignment", "stale"),
+    [
+        ("scenario.data.train_size=210", ALL),
+        ("scenario.model.args.depth=2", ALL),
+        ("scenario.model.name=deit3_small_patch16_224", ALL),
+        ("scenario.model.mean=0.1", ALL),
+        ("scenario.training.lr=0.02", ALL),
+        ("scenario.training.augment=true", ALL),
+        ("scenario.training.seed=5", ALL),
+        ("scenario.forget.fraction=0.3", RETRAINS),
+        ("scenario.forget={classes: [1]}", RETRAINS),
+        ("scenario.data.test_size=50", set()),
+        ("scenario.training.momentum=0.9", set()),
+        ("scenario.training.lr=1e-2", set()),
+        ("name=other", set()),
+    ],
+)
+def test_a_change_renews_exactly_the_references_that_depend_on_it(assignment, stale):
+    assert changed(keys(), keys(assignment)) == stale
+
+
+def test_one_original_serves_all_seeds_and_each_forget_set_has_its_retrain():
+    assert len(set(keys().values())) == 3
+    assert changed(keys(), keys(seed=1)) == RETRAINS
+    assert keys("scenario.forget={classes: [1]}") == keys("scenario.forget={classes: ['1']}", seed=1)
+
+
+def test_keys_follow_the_content_of_a_file_and_not_its_path(tmp_path):
+    arrays = {"x_train": np.zeros((40, 8, 8), np.uint8), "y_train": np.arange(40) % 2}
+    arrays |= {"x_test": np.zeros((4, 8, 8), np.uint8), "y_test": np.arange(4) % 2}
+
+    def keys_of(name):
+        np.savez(tmp_path / name, **arrays)
+        return keys(f"scenario.data={{npz: {tmp_path / name}}}")
+
+    first = keys_of("a.npz")
+    assert keys_of("b.npz") == first
+    arrays["x_train"][7, 3, 3] = 1
+    assert changed(first, keys_of("a.npz")) == ALL
+
+
+def test_validation_forget_and_retain_share_no_image_and_miss_none():
+    partition = scenario().partition
+    parts = partition.validation, partition.forget(0), partition.retain(0)
+    assert [len(part) for part in parts] == [20, 36, 144]
+    assert sorted(np.concatenate(parts)) == list(range(200))
+    assert set(partition.forget(0)) != set(partition.forget(1))
+
+
+def test_class_wise_forgetting_takes_whole_classes_out_of_retain_and_of_the_held_out_sets():
+    found = scenario("scenario.forget={classes: [3, 7]}")
+    labels, partition = found.dataset.train.labels, found.partition
+    others = {0, 1, 2, 4, 5, 6, 8, 9}
+    assert set(labels[partition.forget(0)]) == {3, 7}
+    assert set(labels[partition.retain(0)]) == set(labels[partition.judged_validation]) == others
+    assert set(found.dataset.test.labels[partition.judged_test]) == others
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    found, storage = scenario(), tmp_path_factory.mktemp("storage")
+    cache = ReferenceCache(Folder.at(storage))
+    for reference in found.references(0):
+        found.train_reference(reference.name, 0, cache, Host())
+    outcomes = found.measure_references(0, "validation", cache, Host())
+    return found, cache, {name: outcome.metrics for name, outcome in outcomes.items()}
+
+
+def test_a_method_gets_forget_and_retain_and_doing_nothing_scores_as_the_original(trained):
+    found, cache, measured = trained
+    seen = []
+
+    class Idle(Method):
+        def unlearn(self, model, forget, retain, context):
+            seen.extend([forget.rows.tolist(), retain.rows.tolist()])
+
+    metrics = found.run(Idle(), 0, "validation", measured, cache, Host()).metrics
+    assert seen == [found.partition.forget(0).tolist(), found.partition.retain(0).tolist()]
+    assert metrics | {"seconds": 0} == measured["original"] | {"seconds": 0}
+    assert measured["retrain"]["avg_gap"] == 0 < measured["retrain_again"]["avg_gap"]
+
+
+def test_the_search_never_touches_the_test_set_and_repeats_exactly(trained):
+    found, cache, measured = trained
+    blind = scenario()
+    object.__setattr__(blind.dataset, "test", None)
+    first, second = (one.run(FineTune(epochs=1), 0, "validation", measured, cache, Host()) for one in (found, blind))
+    assert first.metrics | {"seconds": 0} == second.metrics | {"seconds": 0}
+    assert first.weights() == second.weights()
+
+
+def test_divergence_is_an_outcome_without_figures(trained):
+    found, cache, measured = trained
+    outcome = found.run(FineTune(lr=1e30), 0, "validation", measured, cache, Host())
+    assert (outcome.status, outcome.metrics, outcome.weights) == ("diverged", {}, None)
+
+
+def test_changed_weights_in_the_cache_are_not_trusted(trained, tmp_path):
+    found, cache, _ = trained
+    copy = ReferenceCache(Folder.at(tmp_path))
+    copy.save("key", *cache.load(found.references(0)[0].key))
+    path = tmp_path / "references/key/model.safetensors"
+    path.write_bytes(path.read_bytes()[:-4] + b"flip")
+    with pytest.raises(Damaged, match="checksum"):
+        copy.load("key")

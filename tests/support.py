@@ -1,0 +1,95 @@
+"""A sweep small enough for any test, and ways to run it."""
+
+import copy
+import subprocess
+import sys
+
+import torch
+
+from lethe_ray.data.arrays import Images
+from lethe_ray.data.images import ImageSet
+from lethe_ray.models.spec import ModelSpec
+from lethe_ray.search import yaml_text
+from lethe_ray.search.document import Document
+from lethe_ray.search.jobs import execute
+from lethe_ray.search.plan import Plan
+from lethe_ray.search.session import Session
+from lethe_ray.search.settings import Settings
+from lethe_ray.training.context import Host
+
+TINY_VIT = {"img_size": 8, "patch_size": 4, "in_chans": 1, "embed_dim": 16, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
+_SWEEP = {
+    "name": "tiny",
+    "scenario": {
+        "data": {"name": "digits", "train_size": 200, "test_size": 100},
+        "model": {"name": "vit_tiny_patch16_224", "args": TINY_VIT},
+        "training": {"optimizer": "adamw", "lr": 0.01, "epochs": 6, "batch_size": 32},
+        "forget": {"fraction": 0.2},
+    },
+    "methods": {
+        "lethevit": {"epochs": 3, "cl_epochs": 1, "mask_ratio": 0.25, "lr": {"min": 1e-4, "max": 0.1, "log": True}},
+        "ft": {"epochs": 2, "lr": {"min": 1e-4, "max": 0.1, "log": True}},
+    },
+    "search": {"trials": 2, "objectives": {"avg_gap": "min", "test_acc": "max"}},
+    "seeds": {"search": [0], "final": [1]},
+}
+
+
+def tiny_sweep(storage, *assignments):
+    document = Document.read(copy.deepcopy(_SWEEP) | {"storage": str(storage)})
+    for assignment in assignments:
+        document.override(assignment)
+    return document.values
+
+
+def write_sweep(path, sweep):
+    path.write_text(yaml_text.dump(sweep), encoding="utf-8")
+    return path
+
+
+def plan_of(sweep):
+    document = Document.read(sweep)
+    return Plan.of(document, Settings.parse(document.values))
+
+
+def scenario_of(sweep):
+    (scenario,) = plan_of(sweep).prepare(dry_run=False)[0].values()
+    return scenario
+
+
+def run_here(sweep, *, stop_after=None, slots=1, notes=None):
+    """Runs a sweep's jobs in this process, `slots` of them open at once. Returns the session and the jobs run."""
+    session = Session(plan_of(sweep), (notes if notes is not None else []).append)
+    session.begin()
+    schedule, running, done = session.schedule, [], []
+    while not schedule.done and len(done) != stop_after:
+        while len(running) < slots and (job := schedule.take()):
+            running.append(job)
+        job = running.pop(0)
+        schedule.finish(job, execute(job, schedule.workshop, Host(), threads=1, use_gpu=False))
+        done.append(job)
+    session.publish()
+    session.export()
+    return session, done
+
+
+def command(*arguments, **options):
+    """`python -m lethe_ray.sweep` in a process of its own."""
+    line = [sys.executable, "-m", "lethe_ray.sweep", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, timeout=800, **options)
+
+
+def build_model(name="vit_tiny_patch16_224", classes=3, seed=0, **args):
+    torch.manual_seed(seed)
+    return ModelSpec(name=name, args=TINY_VIT | args).blueprint(classes, download=False).build()
+
+
+def random_images(count, classes=3, shape=(1, 8, 8), seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    pixels = torch.randint(1, 256, (count, *shape), generator=generator, dtype=torch.uint8)
+    labels = torch.arange(count) % classes
+    return ImageSet.on(torch.device("cpu"), Images(pixels.numpy(), labels.numpy(), list(range(count))))
+
+
+def weights_of(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])

@@ -1,0 +1,107 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import build_model, random_images, weights_of
+
+from lethe_ray.one_shot.methods.lethevit import LetheViT
+from lethe_ray.training.context import Context, Host
+from lethe_ray.training.loop import Diverged, cross_entropy, fit, predict
+from lethe_ray.training.recipe import Recipe
+
+
+def test_two_steps_of_sgd_match_the_update_written_out():
+    model, images = build_model(), random_images(6)
+    expected = copy.deepcopy(model)
+    velocities = [torch.zeros_like(parameter) for parameter in expected.parameters()]
+    for rate in (0.5, 0.25):  # a cosine over two steps
+        loss = F.cross_entropy(expected(images.pixels / 255), images.labels)
+        gradients = torch.autograd.grad(loss, list(expected.parameters()))
+        with torch.no_grad():
+            for parameter, gradient, velocity in zip(expected.parameters(), gradients, velocities, strict=True):
+                velocity.copy_(0.8 * velocity + gradient + 0.1 * parameter)
+                parameter -= rate * velocity
+    fit(model, images, Recipe(lr=0.5, momentum=0.8, weight_decay=0.1, schedule="cosine", epochs=2), Context(0))
+    torch.testing.assert_close(weights_of(model), weights_of(expected))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("constant", [1, 1, 1, 1]),
+        ("cosine", [1, 0.853553, 0.5, 0.146447]),
+        ("one_cycle", [0.5, 1, 0.75, 0.25]),
+    ],
+)
+def test_schedules(schedule, rates):
+    assert [Recipe(lr=1, schedule=schedule).rate(step, 4) for step in range(4)] == pytest.approx(rates, abs=1e-6)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)])
+def test_momentum_is_adams_first_beta(name, kind):
+    optimizer = Recipe(optimizer=name, momentum=0.5, weight_decay=0.2).make_optimizer(build_model().parameters())
+    assert type(optimizer) is kind
+    assert (optimizer.defaults["betas"], optimizer.defaults["weight_decay"]) == ((0.5, 0.999), 0.2)
+
+
+def test_each_epoch_sees_each_image_once_in_a_new_order():
+    seen = []
+
+    def loss(model, batch):
+        seen.append(batch.labels.tolist())
+        return cross_entropy(model, batch)
+
+    fit(build_model(classes=10), random_images(10, 10), Recipe(epochs=2, batch_size=4), Context(0), loss=loss)
+    assert [len(labels) for labels in seen] == [4, 4, 2, 4, 4, 2]
+    first, second = ([label for labels in epoch for label in labels] for epoch in (seen[:3], seen[3:]))
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+
+
+def test_a_loss_that_is_not_finite_is_divergence():
+    with pytest.raises(Diverged, match="cross_entropy loss became nan"):
+        fit(build_model(), random_images(8), Recipe(lr=1e30, batch_size=2), Context(0))
+
+
+def test_logits_that_are_not_finite_are_divergence():
+    model = build_model()
+    torch.nn.init.constant_(model.network.head.bias, float("inf"))
+    with pytest.raises(Diverged, match="logits"):
+        predict(model, random_images(2))
+
+
+def test_going_on_from_any_checkpoint_gives_the_same_model_and_curves():
+    method = LetheViT(epochs=4, cl_epochs=2, mask_ratio=0.25, optimizer="adamw", schedule="cosine", batch_size=4)
+
+    def run(checkpoint):
+        model, made = build_model(drop_rate=0.2), []
+        host = Host(on_epoch=lambda epochs, curves, make: made.append(make()), checkpoint=checkpoint)
+        context = Context(7, host, augment=True)
+        method.unlearn(model, random_images(6), random_images(10, seed=1), context)
+        return weights_of(model), context.curves, made
+
+    weights, curves, checkpoints = run(None)
+    assert len(checkpoints) == 4
+    for done, checkpoint in enumerate(checkpoints, start=1):
+        resumed, resumed_curves, later = run(checkpoint)
+        assert torch.equal(resumed, weights)
+        assert resumed_curves == curves
+        assert len(later) == 4 - done
+
+
+def test_seconds_leave_out_monitoring_and_reporting(monkeypatch):
+    now = [0.0]
+
+    def spend(seconds):
+        now[0] += seconds
+        return {}
+
+    def loss(model, batch):
+        spend(1)
+        return cross_entropy(model, batch)
+
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    context = Context(0, Host(on_epoch=lambda *_: spend(100)), monitor=lambda: spend(10))
+    fit(build_model(), random_images(4), Recipe(epochs=3), context, loss=loss)
+    assert (now[0], context.seconds) == (333, 3)
