@@ -66,6 +66,10 @@ def suggest(word: object, known: Iterable[str]) -> str:
     return f"Use one of: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else '.'}"
 
 
+def last_line(traceback: str) -> str:
+    return traceback.strip().rpartition("\n")[2]
+
+
 def one_line(error: BaseException) -> str:
     """The first line of another library's error, for quoting in ours."""
     lines = str(error).strip().splitlines()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_serializer
 
 from lethe_ray.errors import InputError, one_line
 from lethe_ray.storage import Folder
@@ -116,7 +116,8 @@ class ScenarioEntry(Part):
 class MethodEntry(Part):
     label: str
     type: str
-    searched: list[str]
+    searched: dict[str, str]
+    """For each searched option, its choices or range in words."""
 
 
 class Manifest(Stored):
@@ -133,6 +134,10 @@ class Manifest(Stored):
     seeds: dict[Phase, list[int]]
     adopted: set[str] = set()
     """Records from before this start that fit the sweep as it is now."""
+
+    @field_serializer("adopted")
+    def _in_order(self, adopted: set[str]) -> list[str]:
+        return sorted(adopted)
 
     def covers(self, record: Record) -> bool:
         return record.manifest == self.id or record.id in self.adopted

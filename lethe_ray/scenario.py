@@ -94,8 +94,8 @@ class ScenarioSpec(Options):
         """A copy in which `locate` has made every input path absolute."""
 
     @abstractmethod
-    def method_check(self, inputs: Inputs) -> Callable[[Options], None]:
-        """A function that refuses options which cannot work here, naming keys of the method."""
+    def method_check(self, inputs: Inputs) -> Callable[[Options], str | None]:
+        """A function that refuses options which cannot work here, naming keys of the method, or warns of them."""
 
     @abstractmethod
     def check(self, inputs: Inputs) -> None:

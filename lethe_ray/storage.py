@@ -121,4 +121,4 @@ def digest(value: Any) -> str:
 def file_name(label: str) -> str:
     """A label as one harmless path component. Different labels give different names."""
     name = re.sub(r"[^\w.,=+ -]", "_", label).strip(". ").encode()[:100].decode(errors="ignore")
-    return name if name == label else f"{name}-{digest(label)[:8]}"
+    return name if name and name == label else f"{name}-{digest(label)[:8]}"

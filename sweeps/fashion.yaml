@@ -30,6 +30,6 @@ methods:
     lr: {min: 5e-4, max: 2e-2, log: true}
 search:
   sampler: tpe
-  trials: 24
+  trials: 16
   objectives: {avg_gap: min, seconds: min}
 seeds: {search: [0], final: [1, 2, 3]}

@@ -53,7 +53,7 @@ def plan_of(sweep):
 
 
 def scenario_of(sweep):
-    (scenario,) = plan_of(sweep).prepare(dry_run=False)[0].values()
+    (scenario,) = plan_of(sweep).prepare(dry_run=False).scenarios.values()
     return scenario
 
 

@@ -15,6 +15,11 @@ from lethe_ray.data.arrays import Listing, Source, stratified_rows
 DIGITS = tuple("0123456789")
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _MAX_CLASSES = 100_000
+# The two data sets have the same file names, so only their first train labels tell them apart.
+_OPENINGS = {
+    (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): ("MNIST", DIGITS),
+    (9, 0, 0, 3, 0, 2, 7, 2, 5, 5): ("Fashion-MNIST", FASHION),
+}
 
 
 def checked_listing(images: NDArray[Any], labels: NDArray[Any], part: str) -> Listing:
@@ -65,6 +70,9 @@ def read_npz(path: Path) -> Source:
 def read_idx(files: list[Path], class_names: tuple[str, ...]) -> Source:
     """MNIST's layout: train images, train labels, test images and test labels, gzipped or not."""
     train_images, train_labels, test_images, test_labels = map(_idx_array, files)
+    title, own_names = _OPENINGS.get(tuple(train_labels.ravel()[:10].tolist()), ("", class_names))
+    if own_names != class_names:
+        raise ValueError(f"the files there are those of {title}")
     return Source(
         checked_listing(train_images, train_labels, "train"),
         checked_listing(test_images, test_labels, "test"),

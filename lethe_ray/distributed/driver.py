@@ -85,7 +85,7 @@ def drive(schedule: Schedule, progress: Progress, layout: Layout) -> None:
     # Train reserves its worker's resources itself. If the trial around it held a core as well, two could deadlock.
     resources: dict[str, float] = {"CPU": layout.cpus, "GPU": layout.gpus} if in_actor else {"CPU": 0, "memory": 2**20}
     with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
-        tune.Tuner(
+        tuner = tune.Tuner(
             tune.with_resources(
                 _trainable(runner.in_actor if in_actor else runner.in_train), tune.PlacementGroupFactory([resources])
             ),
@@ -103,7 +103,11 @@ def drive(schedule: Schedule, progress: Progress, layout: Layout) -> None:
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 verbose=0,
             ),
-        ).fit()
+        )
+        try:
+            tuner.fit()
+        except tune.TuneError as error:
+            raise error.__context__ or error from None  # Tune wraps what our callbacks raise, a full disk included
     if not schedule.done:
         raise KeyboardInterrupt  # Tune catches Ctrl-C, stops its trials and returns
 

@@ -23,7 +23,8 @@ _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple)
 
 class ModelSpec(Options):
     name: str = Field(min_length=1)
-    pretrained: bool = False
+    pretrained: bool = Field(default_factory=lambda given: given.get("name", "").startswith(LOCAL))
+    """Whoever names a folder means its weights."""
     args: dict[str, JsonValue] = {}
     mean: Annotated[list[Number], _Listed] | None = None
     std: Annotated[list[Positive], _Listed] | None = None
@@ -51,7 +52,7 @@ class ModelSpec(Options):
         blueprint, network = self._outline(classes)
         if not self.pretrained:
             return blueprint
-        return replace(blueprint, pretrained=self._pretrained_tensors(network, classes, download))
+        return replace(blueprint, pretrained=self._pretrained_tensors(network, download))
 
     def _outline(self, classes: int) -> tuple[Blueprint, nn.Module]:
         from timm.models import get_model_input_config
@@ -106,34 +107,26 @@ class ModelSpec(Options):
             raise BadValue((key,), f"the model has {channels} input channel(s). Give one number, or one for each.")
         return tuple(float(value) for value in values) * (channels // len(values))
 
-    def _pretrained_tensors(self, skeleton: nn.Module, classes: int, download: bool) -> dict[str, NDArray[Any]]:
-        """Whatever comes out the same under two seeds. That leaves out a new head, whatever timm calls it."""
-        own = getattr(skeleton, "pretrained_cfg", {})
-        source = {} if self.folder else self._weights_source(own, download)
+    def _pretrained_tensors(self, skeleton: nn.Module, download: bool) -> dict[str, NDArray[Any]]:
+        """The checkpoint's tensors, without its head if that is for another number of classes."""
+        source = {} if self.folder else self._weights_source(getattr(skeleton, "pretrained_cfg", {}), download)
+        misfit = f"the weights of {self.name} do not fit this model"
+        fix = "Remove the args that change its shape, or set it to false."
         states = []
         for seed in (0, 1):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 try:
-                    network = create_network(self.name, pretrained=True, num_classes=classes, **source, **self.args)
+                    # With the checkpoint's own head, because timm ignores missing and spare tensors beside a new one.
+                    states.append(create_network(self.name, pretrained=True, **source, **self.args).state_dict())
                 except Exception as error:
-                    raise BadValue(
-                        ("pretrained",),
-                        f"the weights of {self.name} cannot be loaded into this model ({one_line(error)}). "
-                        "Remove the args that change its shape, or set it to false.",
-                    ) from error
-            states.append(network.state_dict())
-        same = {name: value.numpy() for name, value in states[0].items() if torch.equal(value, states[1][name])}
-        heads = own.get("classifier") or ()
-        heads = (heads,) if isinstance(heads, str) else heads
-        # With a new head timm loads leniently, and would leave layers that the checkpoint lacks at random.
-        if unfilled := [name for name in states[0] if name not in same and name.rpartition(".")[0] not in heads]:
-            raise BadValue(
-                ("pretrained",),
-                f"the weights of {self.name} lack {unfilled[0]} and {len(unfilled) - 1} more tensors of this model. "
-                "Remove the args that change its shape, or set it to false.",
-            )
-        return same
+                    cause = " ".join(str(error).split())[:300].rstrip(". ")
+                    raise BadValue(("pretrained",), f"{misfit} ({cause}). {fix}") from error
+        # timm has other lenient paths. What they leave at random comes out differently under two seeds.
+        if unfilled := [name for name, value in states[0].items() if not torch.equal(value, states[1][name])]:
+            raise BadValue(("pretrained",), f"{misfit} (they lack {unfilled[0]}). {fix}")
+        shapes = {name: value.shape for name, value in skeleton.state_dict().items()}
+        return {name: value.numpy() for name, value in states[0].items() if shapes.get(name) == value.shape}
 
     def _weights_source(self, own: dict[str, Any], download: bool) -> dict[str, Any]:
         """Arguments that make timm read the Hugging Face cache, after filling it if that is allowed."""

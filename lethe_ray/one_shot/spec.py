@@ -35,12 +35,12 @@ class OneShotSpec(ScenarioSpec):
         parts = {"data": self.data.model_copy(update=paths), "model": self.model.model_copy(update=name)}
         return self.model_copy(update=parts)
 
-    def method_check(self, inputs: Inputs) -> Callable[[Options], None]:
+    def method_check(self, inputs: Inputs) -> Callable[[Options], str | None]:
         skeleton = self._skeleton(inputs)
 
-        def check(method: Options) -> None:
+        def check(method: Options) -> str | None:
             assert isinstance(method, Method)
-            method.check(skeleton)
+            return method.check(skeleton)
 
         return check
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from lethe_ray.errors import last_line
 from lethe_ray.records import SPLITS, Manifest, Record, Value
 from lethe_ray.report.standings import Standings, Trial, front_of, means, reported_phase
 
@@ -105,7 +106,7 @@ def trial_rows(standings: Standings) -> list[tuple[Record, dict[str, Any]]]:
             row = {"scenario": scenario.label, "method": run.method, "phase": run.phase, "seed": run.seed}
             row |= {"status": run.status, "on_front": run.id in overall, "on_method_front": run.id in own_front}
             row |= {"winner": run.id in winning, "trial": run.number, "record": run.id}
-            row["error"] = run.error.strip().splitlines()[-1] if run.error else None
+            row["error"] = last_line(run.error) if run.error else None
             rows.append((run, row | run.metrics | _param_columns(run.params)))
     return rows
 

@@ -1,5 +1,8 @@
 """What a scenario's summary shows, in sentences."""
 
+from statistics import fmean
+
+from lethe_ray.errors import last_line
 from lethe_ray.records import Manifest
 from lethe_ray.report.standings import Standings, reported_phase
 from lethe_ray.report.tables import Line, summary_lines
@@ -22,28 +25,25 @@ def verdict(standings: Standings, scenario: str) -> list[str]:
     methods = [lines[method.label] for method in manifest.methods]
     score = {name: line.means[metric] for name, line in lines.items() if line.status == "ok" and metric in line.means}
     ranked = sorted((line.method for line in methods if line.method in score), key=lambda name: sign * score[name])
-    caveats = [text for line in methods if (text := trouble(line, manifest) or _unconfirmed(line))]
-    budgets = {line.method: len(line.trials or ()) for line in methods}
-    if len(set(budgets.values())) > 1:
-        listed = ", ".join(f"{name} {count}" for name, count in budgets.items())
-        caveats.append(f"The methods had different numbers of trials: {listed}.")
+    caveats = _caveats(methods, manifest)
     if not ranked:
         return ["No method has a complete result.", *caveats]
 
     best = ranked[0]
     yardsticks = manifest.yardsticks
     cost = manifest.metrics[metric].cost
-    noise = (
-        None
-        if cost or yardsticks.noise is None
-        else _distance(lines[yardsticks.noise], lines[yardsticks.target], metric)
-    )
+    noise = None
+    if not cost and yardsticks.noise in score and yardsticks.target in score:
+        noise = fmean(map(abs, _differences(lines[yardsticks.noise], lines[yardsticks.target], metric)))
     tied = [name for name in ranked if abs(score[name] - score[best]) <= (noise or 0)]
     if len(tied) > 1:
         figures = [f"{name} ({score[name]:.2f})" for name in tied]
         sentences = [f"{', '.join(figures[:-1])} and {figures[-1]} tie on {metric}."]
     elif len(ranked) > 1:
         sentences = [f"{best} is best, with {metric} {score[best]:.2f}; {ranked[1]} has {score[ranked[1]]:.2f}."]
+        gaps = _differences(lines[ranked[1]], lines[best], metric)
+        if (ahead := sum(sign * gap > 0 for gap in gaps)) < len(gaps):
+            sentences.append(f"It is ahead on only {ahead} of {len(gaps)} seeds.")
     else:
         sentences = [f"{best} reaches {metric} {score[best]:.2f}."]
     if not cost and yardsticks.untouched in score:
@@ -64,7 +64,7 @@ def trouble(line: Line, manifest: Manifest) -> str | None:
     if line.trials is None or line.good_runs or line.status == "pending":
         return None
     runs = line.runs or [run for trial in line.trials for run in trial.runs]
-    failure = next((run.error.strip().splitlines()[-1] for run in runs if run.status == "failed" and run.error), None)
+    failure = next((last_line(run.error) for run in runs if run.status == "failed" and run.error), None)
     cause = f" One error was: {failure}" if failure else ""
     if line.winner is not None:
         return f"{line.method} has no usable result: its winner diverged or failed on the final seeds.{cause}"
@@ -80,6 +80,25 @@ def trouble(line: Line, manifest: Manifest) -> str | None:
     return f"{line.method} has no usable trial: {reasons}.{cause}"
 
 
+def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
+    caveats = [text for line in methods if (text := trouble(line, manifest) or _unconfirmed(line))]
+    caveats += [
+        f"{line.method} met the limit on {name} in the search, but breaks it on test, with {line.means[name]:.2f}."
+        for line in methods
+        for name, limit in manifest.require.items()
+        if name in line.means and limit.excess(line.means[name])
+    ]
+    budgets = {line.method: len(line.trials or ()) for line in methods}
+    if len(set(budgets.values())) > 1:
+        listed = ", ".join(f"{name} {count}" for name, count in budgets.items())
+        caveats.append(f"The methods had different numbers of trials: {listed}.")
+    runs = [run for line in methods for trial in line.trials or () for run in trial.runs if run.environment]
+    hardware = sorted({f"{run.environment['device']} with threads = {run.environment['threads']}" for run in runs})
+    if len(hardware) > 1:
+        caveats.append(f"Times cannot be compared, because runs had different hardware: {'; '.join(hardware)}.")
+    return caveats
+
+
 def _unconfirmed(line: Line) -> str | None:
     if line.status == "unstable":
         return (
@@ -89,9 +108,6 @@ def _unconfirmed(line: Line) -> str | None:
     return f"{line.method} is not confirmed yet." if line.status == "pending" else None
 
 
-def _distance(one: Line, other: Line, metric: str) -> float | None:
-    """The mean absolute difference, seed by seed."""
-    if one.status != "ok" or other.status != "ok" or metric not in one.means or metric not in other.means:
-        return None
-    pairs = zip(one.runs, other.runs, strict=True)
-    return sum(abs(left.metrics[metric] - right.metrics[metric]) for left, right in pairs) / len(one.runs)
+def _differences(one: Line, other: Line, metric: str) -> list[float]:
+    """Seed by seed, for two lines that are complete."""
+    return [left.metrics[metric] - right.metrics[metric] for left, right in zip(one.runs, other.runs, strict=True)]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lethe_ray.records import Damaged, Manifest, Record, SweepFolder
 from lethe_ray.report.publish import TABLE_FILES
@@ -15,6 +15,8 @@ class History:
     set_aside: list[Record]
     supersedes: bool
     """Whether the tables now in the folder show results that the next ones will not."""
+    carried_over: dict[str, int] = field(default_factory=dict)
+    """For each method whose search space has changed, how many of its earlier trials lie in the new one."""
 
     @classmethod
     def read(cls, plan: Plan, manifest: Manifest, note: Callable[[str], None]) -> "History":
@@ -39,7 +41,15 @@ class History:
         except Damaged as error:
             note(f"{error}. It is written again.")
             return cls(adopted, set_aside, supersedes=bool(set_aside))
-        return cls(adopted, set_aside, previous is not None and any(map(previous.covers, set_aside)))
+        if previous is None:
+            return cls(adopted, set_aside, supersedes=False)
+        carried_over = {
+            method.label: count
+            for method in manifest.methods
+            if method not in previous.methods
+            and (count := len({record.trial for record in adopted if record.method == method.label}))
+        }
+        return cls(adopted, set_aside, any(map(previous.covers, set_aside)), carried_over)
 
 
 def archive(folder: SweepFolder) -> str:

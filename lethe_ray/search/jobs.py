@@ -114,6 +114,8 @@ class RunMethod(Job):
     candidate: Candidate
     measured: Mapping[str, Metrics]
     keep_weights: bool
+    earlier_costs: Metrics
+    """Of a finished run that is repeated only for its weights. A new timing could hand the win to another trial."""
 
     @property
     def id(self) -> str:
@@ -132,6 +134,8 @@ class RunMethod(Job):
         outcome = scenario.run(
             self.candidate.options, self.seed, SPLITS[self.phase], self.measured, workshop.cache, host
         )
+        if outcome.status == "ok":
+            outcome = replace(outcome, metrics=outcome.metrics | self.earlier_costs)
         if self.keep_weights and outcome.weights:
             workshop.folder.weights.write(SweepFolder.weights_name(self.id), outcome.weights())
         workshop.folder.save(self.record(outcome, workshop, host))

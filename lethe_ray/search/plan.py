@@ -50,6 +50,13 @@ class Contender:
 
 
 @dataclass(frozen=True)
+class Prepared:
+    scenarios: dict[str, Scenario]
+    """By label. A dry run leaves out those whose inputs are not there yet."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
     storage: Folder
@@ -86,16 +93,16 @@ class Plan:
     def seeds(self) -> dict[Phase, list[int]]:
         return {"search": self.settings.seeds.search, "final": self.settings.seeds.final}
 
-    def prepare(self, *, dry_run: bool) -> tuple[dict[str, Scenario], list[str]]:
-        """Each case's scenario by label, and for a dry run a note on each input that is not there yet."""
+    def prepare(self, *, dry_run: bool) -> Prepared:
         inputs = Inputs(download=not dry_run)
+        notes: list[str] = []
         for case in self.cases:
             with case.explaining("scenario"):
                 check = case.spec.method_check(inputs)
             for contender in self.contenders:
                 with case.explaining("methods", contender.label):
-                    contender.space.check_each(check)
-        absent: dict[str, str] = {}
+                    warnings = [check(options) for options in contender.space.samples()]
+                notes += [f"{contender.label}: {warning}" for warning in warnings if warning]
 
         @contextmanager
         def reading(case: Case) -> Iterator[None]:
@@ -106,7 +113,7 @@ class Plan:
                 except NotThereYet as error:
                     if not dry_run:
                         raise
-                    absent[case.label] = case.document.explain(error)
+                    notes.append(case.document.explain(error))
 
         for case in self.cases:
             with reading(case):
@@ -114,14 +121,13 @@ class Plan:
         scenarios: dict[str, Scenario] = {}
         for case in self.cases:
             with reading(case):
-                scenario = case.spec.prepare(inputs)
-                scenarios[case.label] = scenario
+                scenarios[case.label] = case.spec.prepare(inputs)
         labels: dict[str, str] = {}
         for label, scenario in scenarios.items():
             if (first := labels.setdefault(scenario.key, label)) != label:
                 with self.cases[0].document.explaining():
                     raise BadValue(("matrix",), f"{first} and {label} are the same scenario. Keep one of them.")
-        return scenarios, list(dict.fromkeys(absent.values()))
+        return Prepared(scenarios, list(dict.fromkeys(notes)))
 
     def manifest(self, scenarios: Mapping[str, Scenario]) -> Manifest:
         kind = type(self.cases[0].spec)
@@ -132,15 +138,12 @@ class Plan:
             for case in self.cases
             if case.label in scenarios
         ]
-        spaces = [
-            [one.label, one.type, one.space.fixed, {name: str(values) for name, values in one.space.searched.items()}]
-            for one in self.contenders
-        ]
+        spaces = [[one.label, one.type, one.space.fixed, one.space.describe()] for one in self.contenders]
         return Manifest(
             id=digest([[entry.key for entry in entries], spaces, self.seeds]),
             name=self.name,
             scenarios=entries,
-            methods=[MethodEntry(label=c.label, type=c.type, searched=list(c.space.searched)) for c in self.contenders],
+            methods=[MethodEntry(label=c.label, type=c.type, searched=c.space.describe()) for c in self.contenders],
             metrics=dict(kind.metrics),
             yardsticks=kind.yardsticks,
             objectives=self.objectives,

@@ -19,7 +19,7 @@ def describe(plan: Plan, backlog: Backlog | None, reused: int) -> list[str]:
         lines.append(f"  {counted(len(plan.cases), 'scenario')}: {'; '.join(case.label for case in plan.cases)}")
     for contender in plan.contenders:
         lines.append(f"  {contender.label}: {counted(contender.budget, 'trial')}")
-        lines += [f"    {name}: {dimension}" for name, dimension in contender.space.searched.items()]
+        lines += [f"    {name}: {values}" for name, values in contender.space.describe().items()]
     if backlog is None:
         each = sum(one.budget * len(plan.seeds["search"]) + len(plan.seeds["final"]) for one in plan.contenders)
         return [*lines, f"To do: up to {each * len(plan.cases)} runs, and their reference models."]

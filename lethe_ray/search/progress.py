@@ -10,6 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from lethe_ray.errors import last_line
 from lethe_ray.records import Curves, Record
 from lethe_ray.report.publish import publish
 from lethe_ray.report.standings import Standings
@@ -110,7 +111,7 @@ class Progress:
         if record is None:
             return "failed" if error else "done"
         if record.error:
-            return f"{record.status} ({record.error.strip().splitlines()[-1]})"
+            return f"{record.status} ({last_line(record.error)})"
         objectives = self._schedule.manifest.objectives
         return ", ".join(f"{name} {record.metrics[name]:.2f}" for name in objectives if name in record.metrics)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from lethe_ray.errors import counted
+from lethe_ray.errors import counted, last_line
 from lethe_ray.records import Damaged, Manifest, Phase, Record, SweepFolder
-from lethe_ray.scenario import Outcome, Reference
+from lethe_ray.scenario import Metrics, Outcome, Reference
 from lethe_ray.search.contest import Contest
 from lethe_ray.search.jobs import Candidate, Job, MeasureReferences, RunMethod, TrainReference, Workshop, record_id
 from lethe_ray.search.plan import Plan
@@ -68,7 +68,9 @@ class Schedule:
         self._waiting = False
         folder = self.workshop.folder
         if isinstance(job, RunMethod):
-            if error is not None:
+            if error is not None and self._finished(job.id):
+                self._note(f"{job.title} was repeated for its weights and failed, so it is not exported.\n{error}")
+            elif error is not None:
                 folder.save(job.record(Outcome("failed", error=error), self.workshop))
             record = self.records[job.id] = folder.load(job.id)
             contest = self.contests[job.scenario, record.method]
@@ -78,11 +80,11 @@ class Schedule:
             return record
         if error is not None:
             self._note(error)
-            self.broken[job.scenario] = f"{job.title} failed: {error.strip().splitlines()[-1]}"
+            self._give_up(job, f"{job.title} failed: {last_line(error)}")
         elif isinstance(job, TrainReference):
             del self._trained[job.id]
             if not self._is_trained(job.scenario, job.reference):
-                self.broken.setdefault(job.scenario, f"{job.title} left no usable model in the storage")
+                self._give_up(job, self.broken.get(job.scenario, f"{job.title} left no usable model in the storage"))
         elif isinstance(job, MeasureReferences):
             for name in self._yardstick_ids(job.scenario, job.phase, job.seed).values():
                 self.records[name] = folder.load(name)
@@ -106,6 +108,11 @@ class Schedule:
             runs += count
             epochs += count * contest.typical_epochs
         return Backlog(len(references), runs, epochs + measurements + sum(references.values()))
+
+    def _give_up(self, job: Job, reason: str) -> None:
+        """On the job's scenario, and on every other that shares the model which it was to train."""
+        sharing = {key for (key, _), needed in self._references.items() if any(one.key == job.id for one in needed)}
+        self.broken |= dict.fromkeys(sharing | {job.scenario}, reason)
 
     def _peek(self) -> Job | None:
         if self._next is None and not self._waiting:
@@ -158,7 +165,13 @@ class Schedule:
         measured = {name: self.records[ids[name]].metrics for name in ids}
         seeds = self.manifest.seeds
         keep_weights = phase == "final" or (not seeds["final"] and seed == seeds["search"][0])
-        return [RunMethod(contest.scenario, seed, phase, candidate, measured, keep_weights)]
+        earlier = self._finished(record_id(contest.scenario, candidate.label, candidate.id, phase, seed))
+        costs = {name: value for name, value in earlier.items() if self.manifest.metrics[name].cost}
+        return [RunMethod(contest.scenario, seed, phase, candidate, measured, keep_weights, costs)]
+
+    def _finished(self, run: str) -> Metrics:
+        """The figures of a run, if it has already gone well."""
+        return self.records[run].metrics if run in self.records else {}
 
     def _groundwork(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
         untrained = [one for one in self._references[scenario, seed] if not self._is_trained(scenario, one)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from lethe_ray.errors import counted
 from lethe_ray.records import SweepFolder
 from lethe_ray.report.publish import publish
 from lethe_ray.report.standings import Standings
@@ -22,7 +23,9 @@ class Session:
     def __init__(self, plan: Plan, say: Callable[[str], None], *, dry_run: bool = False) -> None:
         self.plan = plan
         self.say = say
-        scenarios, self._absent = plan.prepare(dry_run=dry_run)
+        prepared = plan.prepare(dry_run=dry_run)
+        scenarios, self._notes = prepared.scenarios, prepared.notes
+        self._absent = len(scenarios) < len(plan.cases)
         manifest = plan.manifest(scenarios)
         self._history = History.read(plan, manifest, say)
         self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self._history.adopted}})
@@ -40,8 +43,13 @@ class Session:
         reused = sum(record.trial is not None and record.status != "failed" for record in self._history.adopted)
         for line in describe(self.plan, backlog, reused):
             self.say(line)
-        for note in self._absent:
+        for note in self._notes:
             self.say(f"Note: {note}")
+        for label, count in self._history.carried_over.items():
+            self.say(
+                f"Note: {label}: its search space has changed, and its budget counts {counted(count, 'earlier trial')}. "
+                "Raise search.trials to try more of the new space."
+            )
         if self._history.set_aside and not self._absent:
             self.say(
                 f"{len(self._history.set_aside)} records in this folder are of another scenario, seed, method or "

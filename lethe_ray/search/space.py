@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -112,7 +112,7 @@ class Space:
                 else:
                     fixed[name] = method.parse_field(name, given)
         space = cls(method, fixed, searched)
-        space._check_corners()
+        space.samples()
         return space
 
     @property
@@ -153,30 +153,23 @@ class Space:
         if self.size > MAX_GRID:
             raise BadValue((), f"the grid has {self.size:,} points; the limit is {MAX_GRID:,}. Thin it, or use tpe.")
 
-    def check_each(self, check: Callable[[Options], None]) -> None:
-        """Applies a check to every choice and to both ends of every range."""
-        for options in self.samples():
-            check(options)
-
     def samples(self) -> list[Options]:
-        base = self._base()
-        changes = [
+        """Options for checks to look at: every choice, and every pair of extremes.
+
+        A rule that joins two options must hold wherever the search can go, or a trial would break it later.
+        """
+        base = {name: dimension.extremes[0] for name, dimension in self.searched.items()}
+        changes: list[Point] = [
             {name: value}
             for name, dimension in self.searched.items()
             for value in (dimension if isinstance(dimension, Choice) else dimension.extremes)
         ]
+        for (first, one), (second, other) in itertools.combinations(self.searched.items(), 2):
+            changes += [{first: left, second: right} for left in one.extremes for right in other.extremes]
         return [self.build(base | change) for change in changes or [{}]]
 
-    def _base(self) -> Point:
-        return {name: dimension.extremes[0] for name, dimension in self.searched.items()}
-
-    def _check_corners(self) -> None:
-        """A rule that joins two options must hold wherever the search can go, or a trial would break it later."""
-        base = self._base()
-        self.samples()
-        for (first, one), (second, other) in itertools.combinations(self.searched.items(), 2):
-            for left, right in itertools.product(one.extremes, other.extremes):
-                self.build(base | {first: left, second: right})
+    def describe(self) -> dict[str, str]:
+        return {name: str(dimension) for name, dimension in self.searched.items()}
 
 
 def _dimension(method: type[Options], name: str, written: _Written) -> Choice | Range:

@@ -1,6 +1,7 @@
 """One Optuna study, kept in memory only: it is rebuilt from the records at every start."""
 
 import math
+import warnings
 from collections.abc import Mapping
 
 import optuna
@@ -37,7 +38,7 @@ class Study:
         self._distributions = {name: _distribution(dimension) for name, dimension in space.searched.items()}
         self._asked: dict[str, optuna.Trial | None] = {}
         self.optuna = optuna.create_study(
-            sampler=_sampler(sampler, budget, seed),
+            sampler=_sampler(sampler, budget, len(space.searched), seed),
             directions=["minimize" if way == "min" else "maximize" for way in objectives.values()],
         )
 
@@ -82,12 +83,19 @@ class Study:
         self.optuna.tell(trial, [metrics.get(name, worst[way]) for name, way in self._objectives.items()])
 
 
-def _sampler(name: str, budget: int, seed: int) -> BaseSampler:
+def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
     # Optuna's own 10 random trials and population of 50 would make a small budget a purely random search.
     if name == "tpe":
         return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // 3)))
     if name == "nsga2":
-        return NSGAIISampler(seed=seed, population_size=min(50, max(4, budget // 4)))
+        # With its default crossover and mutation, NSGA-II over a single option is exactly random search.
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return NSGAIISampler(
+                seed=seed,
+                population_size=min(50, max(4, budget // 4)),
+                crossover=optuna.samplers.nsgaii.BLXAlphaCrossover(),
+                mutation_prob=1 / max(4, dimensions),
+            )
     return RandomSampler(seed=seed)
 
 

@@ -39,23 +39,34 @@ def test_a_subset_is_balanced_and_keeps_the_row_numbers_of_the_whole():
     assert np.array_equal(part.train.pixels, whole.train.pixels[part.train.ids])
 
 
+def write_idx(folder, labels, zipped=True):
+    arrays = {
+        "train-images-idx3-ubyte": pixels(len(labels), 28, 28),
+        "train-labels-idx1-ubyte": np.uint8(labels),
+        "t10k-images-idx3-ubyte": pixels(2, 28, 28),
+        "t10k-labels-idx1-ubyte": np.uint8([9, 0]),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, array in arrays.items():
+        content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+        (folder / (file + ".gz" * zipped)).write_bytes(gzip.compress(content) if zipped else content)
+
+
+def test_mnist_does_not_pass_for_fashion_mnist(tmp_path):
+    write_idx(tmp_path, [5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3])
+    assert len(load(name="mnist", root=tmp_path).train.labels) == 11
+    with pytest.raises(BadValue, match="the files there are those of MNIST"):
+        load(name="fashion_mnist", root=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "folder", "zipped"),
     [("mnist", "MNIST/raw", True), ("mnist", "", False), ("fashion_mnist", "fashion-mnist", True)],
 )
 def test_idx(tmp_path, name, folder, zipped):
-    arrays = {
-        "train-images-idx3-ubyte": pixels(5, 28, 28),
-        "train-labels-idx1-ubyte": np.uint8([3, 1, 4, 1, 5]),
-        "t10k-images-idx3-ubyte": pixels(2, 28, 28),
-        "t10k-labels-idx1-ubyte": np.uint8([9, 0]),
-    }
-    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-    for file, array in arrays.items():
-        content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
-        (tmp_path / folder / (file + ".gz" * zipped)).write_bytes(gzip.compress(content) if zipped else content)
+    write_idx(tmp_path / folder, [3, 1, 4, 1, 5], zipped)
     data = load(name=name, root=tmp_path)
-    assert np.array_equal(data.train.pixels[:, 0], arrays["train-images-idx3-ubyte"])
+    assert np.array_equal(data.train.pixels[:, 0], pixels(5, 28, 28))
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([3, 1, 4, 1, 5], [9, 0])
     assert data.class_names[1] == {"mnist": "1", "fashion_mnist": "Trouser"}[name]
 
@@ -78,7 +89,9 @@ def test_cifar10(tmp_path, packed):
     names = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
     batches = {name: {"data": images[row].reshape(1, -1), "labels": [row]} for row, name in enumerate(names)}
     batches["batches.meta"] = {"label_names": list("abcdefghij")}
-    data = load(name="cifar10", root=write_cifar(tmp_path, "cifar-10-python.tar.gz", "cifar-10-batches-py", batches, packed))
+    data = load(
+        name="cifar10", root=write_cifar(tmp_path, "cifar-10-python.tar.gz", "cifar-10-batches-py", batches, packed)
+    )
     assert np.array_equal(data.train.pixels, images[:5])
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([0, 1, 2, 3, 4], [5])
 
@@ -86,7 +99,9 @@ def test_cifar10(tmp_path, packed):
 def test_cifar100_uses_the_fine_labels(tmp_path):
     batch = {"data": pixels(2, 3072), "fine_labels": [99, 7], "coarse_labels": [1, 2]}
     batches = {"train": batch, "test": batch, "meta": {"fine_label_names": [f"c{number}" for number in range(100)]}}
-    data = load(name="cifar100", root=write_cifar(tmp_path, "cifar-100-python.tar.gz", "cifar-100-python", batches, True))
+    data = load(
+        name="cifar100", root=write_cifar(tmp_path, "cifar-100-python.tar.gz", "cifar-100-python", batches, True)
+    )
     assert (data.train.labels.tolist(), len(data.class_names)) == ([99, 7], 100)
 
 

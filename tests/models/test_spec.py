@@ -22,26 +22,30 @@ def saved(tmp_path):
 def test_a_timm_folder_brings_its_weights_shape_and_preprocessing(saved):
     name, model = saved
     images = torch.rand(2, 1, 8, 8)
-    loaded = ModelSpec(name=name, pretrained=True).blueprint(3, download=False).build().eval()
+    loaded = ModelSpec(name=name).blueprint(3, download=False).build().eval()
     assert torch.equal(loaded(images), model(images))
 
 
 def test_other_classes_get_a_new_head_on_the_pretrained_body(saved):
     name, model = saved
-    loaded = ModelSpec(name=name, pretrained=True).blueprint(5, download=False).build()
+    loaded = ModelSpec(name=name).blueprint(5, download=False).build()
     assert loaded.network.head.weight.shape == (5, 16)
     assert torch.equal(loaded.network.blocks[0].attn.qkv.weight, model.network.blocks[0].attn.qkv.weight)
 
 
 @pytest.mark.parametrize("classes", [3, 5])
-def test_weights_that_do_not_fill_the_model_are_refused(saved, classes):
-    with pytest.raises(BadValue, match="pretrained: the weights of"):
-        ModelSpec(name=saved[0], pretrained=True, args={"depth": 2}).blueprint(classes, download=False)
+@pytest.mark.parametrize(
+    ("args", "tensor"),
+    [({"depth": 2}, "blocks.1"), ({"init_values": 1e-5}, "ls1.gamma"), ({"qkv_bias": False}, "qkv.bias")],
+)
+def test_weights_with_a_missing_or_a_spare_tensor_are_refused(saved, classes, args, tensor):
+    with pytest.raises(BadValue, match=f"do not fit this model .*{tensor}"):
+        ModelSpec(name=saved[0], args=args).blueprint(classes, download=False)
 
 
 def test_the_key_follows_the_content_of_pretrained_weights(saved, tmp_path):
     name, model = saved
-    spec = ModelSpec(name=name, pretrained=True)
+    spec = ModelSpec(name=name)
     first, again = (spec.blueprint(5, download=False).key() for _ in range(2))
     with torch.no_grad():
         model.network.cls_token += 1

@@ -15,5 +15,9 @@ class Method(Options):
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
         """Changes `model`, a private copy of the Original, in place."""
 
-    def check(self, model: Classifier) -> None:
-        """Raises `BadValue` if these options cannot work on this model, whose tensors are on the meta device."""
+    def check(self, model: Classifier) -> str | None:
+        """Raises `BadValue` if these options cannot work on this model, whose tensors are on the meta device.
+
+        Returns a warning if they work but are unlikely to be what the user means.
+        """
+        return None

@@ -58,7 +58,7 @@ class LetheViT(Method, Recipe):
         """k = floor(rho N), in exact arithmetic: as floats, 0.29 * 100 falls short of 29."""
         return math.floor(Fraction(str(self.mask_ratio)) * grid.patches)
 
-    def check(self, model: Classifier) -> None:
+    def check(self, model: Classifier) -> str | None:
         try:
             grid = checked_patch_grid(model)
         except NoPatchAttention as error:
@@ -70,6 +70,9 @@ class LetheViT(Method, Recipe):
                 ("mask_ratio",),
                 f"{self.mask_ratio} of the model's {grid.patches} patches selects no patch. Use {least} or more.",
             )
+        if self.cl_epochs == self.epochs:
+            return "with cl_epochs equal to epochs nothing fine-tunes, and accuracy stays near chance."
+        return "with cl_epochs = 0 it is plain FT." if self.cl_epochs == 0 else None
 
     @model_validator(mode="after")
     def _contrast_fits(self) -> Self:

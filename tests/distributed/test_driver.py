@@ -1,0 +1,119 @@
+"""Sweeps on a real, private Ray, started from the command line."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import pandas as pd
+import psutil
+import pytest
+from support import command, run_here, tiny_sweep, write_sweep
+
+from lethe_ray import load_results
+
+
+@contextmanager
+def started(file):
+    """Yields the running command, and at the end checks that it left no process behind."""
+    line = [sys.executable, "-m", "lethe_ray.sweep", str(file)]
+    with psutil.Popen(
+        line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        process.family, process.addresses = set(), set()
+        try:
+            yield process
+            assert psutil.wait_procs(process.family, timeout=30)[1] == []
+        finally:
+            for member in (*process.family, process):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+
+
+def watch(process, until=lambda: False):
+    """Notes the command's processes and the addresses of their sockets, until it ends or the condition holds."""
+    deadline = time.monotonic() + 600
+    while process.poll() is None and not until():
+        assert time.monotonic() < deadline, "the sweep hangs"
+        with suppress(psutil.Error):
+            process.family |= set(process.children(recursive=True))
+            pids = {member.pid for member in (process, *process.family)}
+            sockets = [one for one in psutil.net_connections("tcp") if one.pid in pids]
+            process.addresses |= {end.ip for one in sockets for end in (one.laddr, one.raddr) if end}
+        time.sleep(0.3)
+
+
+def figures(folder):
+    return load_results(folder).trials.drop(columns="seconds")
+
+
+def test_both_runners_give_the_same_records_and_weights_and_stay_on_loopback(tmp_path):
+    for runner in ("actor", "train"):
+        settings = f"resources.runner={runner}", "methods.ft=null", "search.trials=1", "seeds.final=[]"
+        sweep = tiny_sweep(tmp_path / runner, "scenario.training.augment=true", *settings)
+        with started(write_sweep(tmp_path / "sweep.yaml", sweep)) as process:
+            watch(process)
+            printed, progress = process.communicate()
+        assert process.returncode == 0, progress
+        assert {address.removeprefix("::ffff:") for address in process.addresses} == {"127.0.0.1"}
+        log = (tmp_path / runner / "tiny/ray.log").read_text()
+        assert ("RayTrainWorker" in log) == (runner == "train")
+        assert "Started a local Ray instance" in log
+        assert "INFO" not in printed + progress
+        assert not list((tmp_path / runner / "tiny").glob("checkpoints/*"))
+    pd.testing.assert_frame_equal(figures(tmp_path / "actor/tiny"), figures(tmp_path / "train/tiny"))
+    assert figures(tmp_path / "train/tiny").status.tolist() == ["ok"] * 4
+    first, second = (tmp_path / runner / "tiny/best/lethevit/model.safetensors" for runner in ("actor", "train"))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_ctrl_c_keeps_what_is_finished_and_the_same_command_goes_on(tmp_path):
+    sweep = tiny_sweep(tmp_path, "search.trials=8", "methods.ft.epochs=30")
+    file, records = write_sweep(tmp_path / "sweep.yaml", sweep), tmp_path / "tiny/records"
+    with started(file) as process:
+        watch(process, until=lambda: len(list(records.glob("*.json"))) >= 5)
+        os.killpg(process.pid, signal.SIGINT)
+        _, progress = process.communicate(timeout=120)
+    assert process.returncode == 130, progress
+    assert "Traceback" not in progress
+    kept = {path: path.read_bytes() for path in records.glob("*.json")}
+    assert 5 <= len(kept) < 24
+
+    resumed = command(file)
+    assert resumed.returncode == 0, resumed.stderr
+    assert " left]" in resumed.stderr
+    assert resumed.stdout.splitlines()[-1].endswith(f"tensorboard --logdir {tmp_path}/tiny/tensorboard")
+    assert {path: path.read_bytes() for path in kept} == kept
+    assert figures(tmp_path / "tiny").status.tolist() == ["ok"] * 24
+
+    (tmp_path / "tiny/ray.log").unlink()
+    assert "Nothing is left to train" in command(file).stdout
+    assert not (tmp_path / "tiny/ray.log").exists()
+
+
+@pytest.fixture(scope="module")
+def references(tmp_path_factory):
+    storage = tmp_path_factory.mktemp("references")
+    run_here(tiny_sweep(storage, "methods={ft: {epochs: 1}}"))
+    return storage
+
+
+def test_a_killed_worker_is_replaced_and_a_method_that_only_diverges_gives_exit_1(references, tmp_path):
+    storage = shutil.copytree(references, tmp_path / "runs")
+    sweep = tiny_sweep(
+        storage, "name=other", "seeds.final=[]", "methods={ft: {epochs: 200}, wild: {type: ft, lr: 1e30}}"
+    )
+    with started(write_sweep(tmp_path / "sweep.yaml", sweep)) as process:
+        watch(process, until=lambda: any(storage.glob("other/tensorboard/running/ft*")))
+        workers = [one for one in process.children(recursive=True) if one.name().startswith("ray::Implicit")]
+        assert workers
+        for worker in workers:
+            worker.kill()
+        watch(process)
+        _, progress = process.communicate()
+    assert process.returncode == 1
+    assert progress.splitlines()[-1] == "error: wild has no usable trial: 1 diverged."
+    assert load_results(storage / "other").summary.status.tolist()[-2:] == ["ok", "no_winner"]

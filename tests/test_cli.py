@@ -1,0 +1,60 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import run_here, tiny_sweep
+
+from lethe_ray.cli import main
+
+SWEEPS = Path(__file__).parents[1] / "sweeps"
+
+
+def test_examples_are_written_out_and_never_overwrite(tmp_path, capsys):
+    (tmp_path / "deit.yaml").write_text("mine")
+    assert main(["examples", str(tmp_path)]) == 0
+    assert (tmp_path / "quickstart.yaml").read_bytes() == (SWEEPS / "quickstart.yaml").read_bytes()
+    assert (tmp_path / "deit.yaml").read_text() == "mine"
+    assert "differs from the example" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "plan"),
+    [("quickstart", "9 reference models and 46 runs"), ("fashion", "up to 38 runs"), ("deit", "up to 117 runs")],
+)
+def test_the_shipped_sweeps_pass_a_dry_run(tmp_path, capsys, name, plan):
+    assert main(["sweep", str(SWEEPS / f"{name}.yaml"), "--dry-run", "--storage", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"Sweep {name}, in {tmp_path / name}")
+    assert plan in printed
+
+
+def test_report_rebuilds_everything_from_the_records(tmp_path, capsys):
+    run_here(tiny_sweep(tmp_path, "scenario.training.epochs=1"))
+    folder = tmp_path / "tiny"
+    files = {
+        path: path.read_bytes() for path in (folder / name for name in ("trials.csv", "summary.csv", "report.html"))
+    }
+    runs = sorted(folder.glob("tensorboard/**/events*"))
+    shutil.rmtree(folder / "tensorboard")
+    for path in files:
+        path.unlink()
+    assert main(["report", str(folder)]) == 0
+    assert {path: path.read_bytes() for path in files} == files
+    assert sorted(folder.glob("tensorboard/**/events*")) == runs
+    assert "The noise floor is" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("verb", "cause"), [("report", "holds no sweep"), ("sweep", "cannot be read")])
+def test_a_wrong_path_is_exit_2(tmp_path, capsys, verb, cause):
+    assert main([verb, str(tmp_path / "absent")]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_bad_input_is_refused_without_importing_ray(tmp_path):
+    arguments = ["sweep", str(SWEEPS / "quickstart.yaml"), "--set", "scenario.forget.fraction=1e-9"]
+    script = f"import sys; from lethe_ray.cli import main; print(main({arguments}), 'ray' in sys.modules)"
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert result.stdout == "2 False\n"
+    assert len(result.stderr.splitlines()) == 1
