@@ -65,12 +65,13 @@ def run_sweep(
             plan.folder.root.check_usable()
         except InputError as error:
             raise BadValue(("storage",), str(error)) from error
+    prepared = plan.prepare(dry_run=dry_run)
 
     from lethe_ray.report.terminal import make_console, print_summary
     from lethe_ray.search.session import Session
 
     console = make_console(quiet=quiet)
-    session = Session(plan, console.print, dry_run=dry_run)
+    session = Session(plan, prepared, console.print)
     session.preview()
     if dry_run:
         return _results(session.standings, plan.folder, [])

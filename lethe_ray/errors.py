@@ -34,6 +34,10 @@ class NotThereYet(BadValue):
     """Data or weights are absent. That ends a sweep, while a dry run only notes it."""
 
 
+class NotDownloadedYet(NotThereYet):
+    """They are absent only because downloading is not allowed at this point."""
+
+
 @contextmanager
 def under(*prefix: str | int) -> Iterator[None]:
     """Lets code report keys relative to its own part of the sweep file."""

@@ -99,7 +99,7 @@ class ScenarioSpec(Options):
 
     @abstractmethod
     def check(self, inputs: Inputs) -> None:
-        """Every check that needs the data's labels, but not its pixels or pretrained weights."""
+        """Every check that needs the data's labels, but neither its pixels nor the model."""
 
     @abstractmethod
     def prepare(self, inputs: Inputs) -> Scenario: ...

@@ -31,5 +31,5 @@ methods:
 search:
   sampler: tpe
   trials: 16
-  objectives: {avg_gap: min, seconds: min}
+  objectives: {avg_gap: min, forget_gap: min, utility_gap: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}

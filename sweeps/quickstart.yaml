@@ -1,3 +1,8 @@
+# LetheViT against FT on scikit-learn's digits: a very small ViT learns from 1,168 images, then forgets half of them.
+#
+#   lethe-ray sweep sweeps/quickstart.yaml
+#
+# It downloads nothing and takes about two minutes on two cores. docs/results.md has its table.
 name: quickstart
 scenario:
   type: one_shot
@@ -15,9 +20,9 @@ methods:
     epochs: 10
     lr: {min: 1e-3, max: 2e-2, log: true}
     cl_optimizer: sgd
-    cl_lr: {min: 1e-3, max: 5e-2, log: true}
+    cl_lr: {min: 1e-3, max: 2e-2, log: true}
     cl_epochs: {min: 1, max: 3}
-    mask_ratio: {values: [0.1, 0.2, 0.3]}
+    mask_ratio: {values: [0.1, 0.2, 0.3]} # of 16 patches: 1, 3 or 4
     tau: {min: 0.03, max: 0.3, log: true}
   ft:
     optimizer: adamw
@@ -28,5 +33,5 @@ methods:
 search:
   sampler: tpe
   trials: 20
-  objectives: {avg_gap: min, seconds: min}
+  objectives: {avg_gap: min, forget_gap: min, utility_gap: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}

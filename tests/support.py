@@ -57,9 +57,14 @@ def scenario_of(sweep):
     return scenario
 
 
+def session_of(sweep, notes):
+    plan = plan_of(sweep)
+    return Session(plan, plan.prepare(dry_run=False), notes.append)
+
+
 def run_here(sweep, *, stop_after=None, slots=1, notes=None):
     """Runs a sweep's jobs in this process, `slots` of them open at once. Returns the session and the jobs run."""
-    session = Session(plan_of(sweep), (notes if notes is not None else []).append)
+    session = session_of(sweep, [] if notes is None else notes)
     session.begin()
     schedule, running, done = session.schedule, [], []
     while not schedule.done and len(done) != stop_after:

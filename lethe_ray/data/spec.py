@@ -17,7 +17,7 @@ from scipy.io.matlab import MatReadError
 
 from lethe_ray.data import catalog, formats
 from lethe_ray.data.arrays import Images, Integers, Listing, Source, stratified_rows
-from lethe_ray.errors import BadValue, NotThereYet, one_line
+from lethe_ray.errors import BadValue, NotDownloadedYet, NotThereYet, one_line
 from lethe_ray.options import Count, Options
 from lethe_ray.storage import digest
 
@@ -88,7 +88,7 @@ class DataSpec(Options):
         if files := distribution.find(root):
             return distribution.read(files)
         if not self.root:
-            raise NotThereYet(("name",), f"is not there yet. The sweep will download it to {root}.")
+            raise NotDownloadedYet(("name",), f"is not there yet. The sweep will download it to {root}.")
         raise NotThereYet(
             ("root",),
             f"{self.name} is not in {root}. {distribution.where_to_put(root)}, or remove `root` to have it downloaded.",

@@ -1,5 +1,6 @@
 """Starts a private Ray on this machine, or joins a cluster."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -51,7 +52,9 @@ def connected(address: str | None) -> Iterator[list[Node]]:
                 except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                     raise SweepError(f"cannot join the Ray cluster at {address} ({one_line(error)}).") from error
         resources = [machine["Resources"] for machine in ray.nodes() if machine["Alive"]]
-        yield [Node(found.get("CPU", 0), found.get("GPU", 0)) for found in resources]
+        # Ray counts every core of the machine, also those that taskset or Slurm keeps from us.
+        allowed = Node.here().cpus if _PRIVATE in os.environ else math.inf
+        yield [Node(min(found.get("CPU", 0), allowed), found.get("GPU", 0)) for found in resources]
 
 
 @contextmanager

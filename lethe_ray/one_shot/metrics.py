@@ -23,7 +23,9 @@ METRICS = {
     "forget_gap": Metric(description="Mean distance from Retrain in FA and MIA. Aim low."),
     "utility_gap": Metric(description="Mean distance from Retrain in RA and TA. Aim low."),
     "holdout_gap": Metric(description="Like AG, but from held-out images and the Original alone. Aim low."),
-    "seconds": Metric(description="Time of the method alone, or of a reference model's training.", cost=True),
+    "seconds": Metric(
+        description="Time of the method alone, or of a reference model's training.", headline=True, cost=True
+    ),
 }
 
 

@@ -46,12 +46,12 @@ class OneShotSpec(ScenarioSpec):
 
     def check(self, inputs: Inputs) -> None:
         self._partition(inputs)
-        channels, wanted = self._selection(inputs).source.train.channels, self._skeleton(inputs).input_shape[0]
-        if channels not in (1, wanted):
-            raise BadValue(("model", "args", "in_chans"), f"the images have {channels} channels. Use {channels}.")
 
     def prepare(self, inputs: Inputs) -> OneShot:
-        selection = self._selection(inputs)
+        selection, partition = self._selection(inputs), self._partition(inputs)
+        channels = selection.source.train.channels
+        if channels not in (1, self._skeleton(inputs).input_shape[0]):
+            raise BadValue(("model", "args", "in_chans"), f"the images have {channels} channels. Use {channels}.")
         classes = len(selection.source.class_names)
         with under("model"):
             blueprint = inputs.once(
@@ -59,7 +59,7 @@ class OneShotSpec(ScenarioSpec):
             )
         with under("data"):
             dataset = selection.decoded
-        return OneShot(dataset, blueprint, self.training, self._partition(inputs))
+        return OneShot(dataset, blueprint, self.training, partition)
 
     def _skeleton(self, inputs: Inputs) -> Classifier:
         with under("model"):

@@ -1,7 +1,7 @@
 """TensorBoard's event files, made in memory so that they can be stored whole, in a folder or a bucket."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -15,10 +15,11 @@ Entry = tuple[int, Summary]
 """A step and what is logged at it."""
 
 
-def event_file(entries: Iterable[Entry], wall_time: float) -> bytes:
+def event_file(entries: Iterable[Entry], wall_time: float, *, listed_first: bool = False) -> bytes:
+    """TensorBoard lists runs by the time of their first event."""
     content = io.BytesIO()
     writer = RecordWriter(content)
-    writer.write(Event(wall_time=wall_time, file_version="brain.Event:2").SerializeToString())
+    writer.write(Event(wall_time=1.0 if listed_first else wall_time, file_version="brain.Event:2").SerializeToString())
     for step, summary in entries:
         writer.write(Event(wall_time=wall_time, step=step, summary=summary).SerializeToString())
     return content.getvalue()
@@ -59,11 +60,13 @@ def hparams_row(values: Mapping[str, Value], row_id: str, wall_time: float) -> S
     return summary_v2.hparams_pb(dict(values), trial_id=row_id, start_time_secs=wall_time)
 
 
-def hparams_columns(columns: Mapping[str, Sequence[Value]], metrics: Sequence[str]) -> Summary:
-    """Declares the table's columns and their order, from the values that each takes."""
+def hparams_columns(
+    columns: Mapping[str, Sequence[Value]], leading: Collection[str], metrics: Sequence[str]
+) -> Summary:
+    """Declares the table's columns, from the values that each takes. It opens with the first five that are leading."""
     experiment = api_pb2.Experiment(metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=m)) for m in metrics])
     for name, values in columns.items():
-        info = experiment.hparam_infos.add(name=name)
+        info = experiment.hparam_infos.add(name=name, differs=name in leading)
         if isinstance(values[0], bool | str):
             info.type = api_pb2.DATA_TYPE_BOOL if isinstance(values[0], bool) else api_pb2.DATA_TYPE_STRING
             info.domain_discrete.extend(values)

@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import Any
 
 import matplotlib
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lethe_ray.report.standings import Standings, Trial, front_of, means
 from lethe_ray.report.tables import settings_text
 
-WIDTH, HEIGHT = 1080, 600
+WIDTH, HEIGHT = 960, 640
+_DPI = 170  # makes the text large enough to read on a small TensorBoard card
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
 _MARKERS = "os^Dv<>p"
 
@@ -53,20 +55,34 @@ class Front:
     def png(self) -> bytes:
         with matplotlib.rc_context({"text.parse_math": False, "font.size": 10}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = Figure(figsize=(WIDTH / 120, HEIGHT / 120), dpi=120, layout="constrained")
+            figure = Figure(figsize=(WIDTH / _DPI, HEIGHT / _DPI), dpi=_DPI, layout="constrained")
             axes = figure.subplots()
             legend = self._draw_trials(axes) + self._draw_references(axes)
             ways = self.standings.manifest.objectives
             labels = [f"{name} ({'lower' if ways[name] == 'min' else 'higher'} is better)" for name in self.metrics]
             axes.set(ylabel=labels[0], xlabel=labels[1] if len(labels) > 1 else "trial")
-            axes.set_title("Search trials, on validation", loc="left")
+            self._spread_out(axes)
+            axes.set_title("Search trials, on validation", loc="left", fontsize=10)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.2)
             handles, names = zip(*legend, strict=True)
-            figure.legend(handles, [name[:28] for name in names], loc="outside right center", frameon=False)
+            figure.legend(handles, [name[:20] for name in names], loc="outside lower center", ncols=3, frameon=False)
             picture = io.BytesIO()
             figure.savefig(picture, format="png")
         return picture.getvalue()
+
+    def _spread_out(self, axes: Axes) -> None:
+        """A few ruined trials would otherwise squeeze the front into a corner."""
+        usable = self.standings.usable(self.scenario)
+        for name, scale, axis in zip(
+            self.metrics, (axes.set_yscale, axes.set_xscale), (axes.yaxis, axes.xaxis), strict=False
+        ):
+            values = [trial.metrics[name] for trial in usable]
+            if self.standings.manifest.objectives[name] == "min" and 0 < 10 * min(values) < max(values):
+                scale("log")
+                axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(ticker.NullFormatter())
 
     def _places(self, trials: list[Trial]) -> tuple[list[float], list[float]]:
         across = [trial.metrics[self.metrics[1]] if len(self.metrics) > 1 else trial.number for trial in trials]

@@ -32,24 +32,25 @@ class Board:
     def update(self, standings: Standings, fronts: Mapping[str, list[Front]]) -> None:
         manifest = standings.manifest
         rows = trial_rows(standings)
-        hparams = {record.id: _hparams(row, record) for record, row in rows}
+        hparams = {record.id: _hparams(row) for record, row in rows}
         wanted: dict[str, Callable[[], bytes]] = {}
         for record, row in rows:
             trial = "" if record.number is None else f"{record.number:03}-"
             name = f"{record.phase}-{trial}seed{record.seed}{'-front' if row['on_front'] else ''}"
             stamp = digest([record.id, record.finished_at, hparams[record.id]])[:6]
             run = _place(manifest, row["scenario"], file_name(record.method), f"{name}-{stamp}")
-            wanted[_file(run, 0)] = partial(_run_file, record, hparams[record.id])
-        columns = _columns(hparams.values(), manifest)
+            wanted[_file(run, 0)] = partial(_run_file, record, run, hparams[record.id])
+        columns, leading = _columns(hparams.values()), _leading_columns(manifest)
         metrics = [f"result/{name}" for name in dict.fromkeys([*manifest.objectives, *manifest.metrics])]
-        wanted[_file(f"hparams-{digest([columns, metrics])[:6]}", 0)] = lambda: events.event_file(
-            [(0, events.hparams_columns(columns, metrics))], time.time()
+        wanted[_file(f"hparams-{digest([columns, leading, metrics])[:6]}", 0)] = lambda: events.event_file(
+            [(0, events.hparams_columns(columns, leading, metrics))], time.time()
         )
         rules = digest(manifest.model_dump(include={"id", "require"}) | {"order": list(manifest.objectives.items())})
         for entry in manifest.scenarios:
-            step = sum(record.scenario == entry.key for record in standings.records)
+            times = [record.finished_at for record in standings.records if record.scenario == entry.key]
             run = _place(manifest, entry.label, f"pareto-{rules[:6]}")
-            wanted[_file(run, step)] = partial(_front_file, standings, entry.key, fronts[entry.key], step)
+            make = partial(_front_file, standings, entry.key, fronts[entry.key], len(times))
+            wanted[_file(run, int(1000 * max(times, default=0)))] = make
         runs = {PurePosixPath(name).parent for name in wanted} | {PurePosixPath(run) for run, _ in self._live.values()}
         for name in [name for name in self._files if PurePosixPath(name).parent not in runs]:
             self._folder.remove(name)
@@ -80,31 +81,36 @@ def _place(manifest: Manifest, scenario: str, *parts: str) -> str:
 
 
 def _file(run: str, order: int) -> str:
-    return f"{run}/events.out.tfevents.{order:010}{_SUFFIX}"
+    return f"{run}/events.out.tfevents.{order:014}{_SUFFIX}"
 
 
-def _hparams(row: Mapping[str, Any], record: Record) -> dict[str, Value]:
-    names = ["method", "on_front", "phase", "status", "winner", "seed", "scenario"]
-    number = {} if record.number is None else {"trial": record.number}
-    params = {name: value for name, value in record.params.items() if value is not None}
-    return params | {name: row[name] for name in names} | number
+def _hparams(row: Mapping[str, Any]) -> dict[str, Value]:
+    names = {"method", "on_front", "phase", "status", "winner", "seed", "scenario", "trial"}
+    return {
+        name: value
+        for name, value in row.items()
+        if value is not None and (name in names or name.startswith("params/"))
+    }
 
 
-def _columns(rows: Iterable[Mapping[str, Value]], manifest: Manifest) -> dict[str, list[Value]]:
-    """TensorBoard opens with only the first few columns ticked, so the telling ones come first."""
-    searched = [name for method in manifest.methods for name in method.searched]
-    first = ["method", "on_front", *(["scenario"] if len(manifest.scenarios) > 1 else []), "phase", *searched]
-    seen: dict[str, set[Value]] = {name: set() for name in first} | {"on_front": {False, True}}
+def _columns(rows: Iterable[Mapping[str, Value]]) -> dict[str, list[Value]]:
+    seen: dict[str, set[Value]] = {"on_front": {False, True}}
     for row in rows:
         for name, value in row.items():
             seen.setdefault(name, set()).add(value if isinstance(value, bool | str) else 0)
-    return {name: sorted(values, key=str) for name, values in seen.items() if values}
+    return {name: sorted(values, key=str) for name, values in seen.items()}
 
 
-def _run_file(record: Record, hparams: Mapping[str, Value]) -> bytes:
+def _leading_columns(manifest: Manifest) -> list[str]:
+    """With `method` and `on_front`, the first searched options in the sweep file."""
+    searched = dict.fromkeys(f"params/{name}" for method in manifest.methods for name in method.searched)
+    return ["method", "on_front", *list(searched)[:3]]
+
+
+def _run_file(record: Record, run: str, hparams: Mapping[str, Value]) -> bytes:
     last = max((points[-1][0] for points in record.curves.values()), default=0)
     results = {f"result/{name}": [(last, value)] for name, value in record.metrics.items()}
-    row = events.hparams_row(hparams, record.id, record.finished_at)
+    row = events.hparams_row(hparams, run, record.finished_at)
     return events.event_file([(0, row), *events.scalars(record.curves | results)], record.finished_at)
 
 
@@ -114,9 +120,9 @@ def _front_file(standings: Standings, scenario: str, fronts: list[Front], step: 
     paragraphs = [events.as_text(" ".join(verdict(standings, scenario))), events.as_text(basis(manifest))]
     table = events.markdown_table(["method", *manifest.metrics], lines)
     entries: list[Entry] = [(step, events.text("summary", "\n\n".join([*paragraphs, table])))]
-    for front in fronts:
-        entries.append((step, events.image(f"pareto/{front.title}", front.png, WIDTH, HEIGHT)))
+    for front in fronts:  # the capital sorts these before the curves, onto the first screen
+        entries.append((step, events.image(f"Pareto/{front.title}", front.png, WIDTH, HEIGHT)))
         entries.append(
-            (step, events.text(f"pareto/{front.title} (table)", events.markdown_table(front.header, front.rows)))
+            (step, events.text(f"Pareto/{front.title} (table)", events.markdown_table(front.header, front.rows)))
         )
-    return events.event_file(entries, time.time())
+    return events.event_file(entries, time.time(), listed_first=True)

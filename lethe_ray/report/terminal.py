@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lethe_ray.records import SweepFolder
+from lethe_ray.records import Manifest, SweepFolder
 from lethe_ray.report.publish import PAGE
 from lethe_ray.report.standings import Standings
-from lethe_ray.report.tables import summary_lines
+from lethe_ray.report.tables import Line, summary_lines
 from lethe_ray.report.verdict import basis, verdict
 
 
@@ -26,31 +26,35 @@ def make_console(file: IO[str] | None = None, *, quiet: bool = False) -> Console
 
 def print_summary(console: Console, standings: Standings, folder: SweepFolder) -> None:
     manifest = standings.manifest
-    metrics = [name for name, metric in manifest.metrics.items() if metric.headline or name in manifest.objectives]
-    console.print(f"\n{basis(manifest)}")
+    console.print(f"\n{basis(manifest)}", soft_wrap=not console.is_terminal)
     for entry in manifest.scenarios:
         if len(manifest.scenarios) > 1:
             console.print(f"\n{entry.label}", style="bold")
-        lines = summary_lines(standings, entry.key)
-        # In a narrow window the spreads move below the means, rather than any figure being cut short.
-        for separator in (" ±", "\n±"):
-            table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-            for name in metrics:
-                table.add_column(name, justify="right", style="bold" if name == next(iter(manifest.objectives)) else "")
-            for line in lines:
-                cells = [line.cell(name).replace(" ±", separator) for name in metrics]
-                table.add_row(Text(line.method, style="dim" if line.trials is None else "bold"), *cells)
-            width = console.measure(table, options=console.options.update_width(10_000)).maximum
-            if width <= console.width or not console.is_terminal:
-                break
-        table.width = width
-        console.print(table, crop=False)
+        console.print(_fitted_table(console, summary_lines(standings, entry.key), manifest), crop=False)
         for sentence in verdict(standings, entry.key):
-            console.print(sentence)
+            console.print(sentence, soft_wrap=not console.is_terminal)
     console.print(f"\nReport:       {shortest(folder.root.path(PAGE))}")
     if folder.best.files():
         console.print(f"Best models:  {shortest(folder.best.location)}")
     console.print(f"TensorBoard:  {tensorboard_command(folder)}")
+    console.print("              (in its Text and Images tabs, tick the first run, pareto)", style="dim")
+
+
+def _fitted_table(console: Console, lines: list[Line], manifest: Manifest) -> Table:
+    """In a narrow window the spreads move below the means and lesser objectives go, but no figure is cut short."""
+    deciding = next(iter(manifest.objectives))
+    for extras, separator in ((manifest.objectives, " ±"), (manifest.objectives, "\n±"), ([deciding], "\n±")):
+        metrics = [name for name, metric in manifest.metrics.items() if metric.headline or name in extras]
+        table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for name in metrics:
+            table.add_column(name, justify="right", style="bold" if name == deciding else "")
+        for line in lines:
+            cells = [line.cell(name).replace(" ±", separator) for name in metrics]
+            table.add_row(Text(line.method, style="dim" if line.trials is None else "bold"), *cells)
+        table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+        if table.width <= console.width or not console.is_terminal:
+            break
+    return table
 
 
 def tensorboard_command(folder: SweepFolder) -> str:

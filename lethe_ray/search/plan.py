@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lethe_ray.errors import BadValue, InputError, NotThereYet, show, suggest, under
+from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, show, suggest, under
 from lethe_ray.one_shot.spec import OneShotSpec
 from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
 from lethe_ray.scenario import Inputs, Scenario, ScenarioSpec
@@ -94,15 +94,9 @@ class Plan:
         return {"search": self.settings.seeds.search, "final": self.settings.seeds.final}
 
     def prepare(self, *, dry_run: bool) -> Prepared:
-        inputs = Inputs(download=not dry_run)
+        """Looks at the data, then at the model, and only then downloads and decodes."""
+        inputs = Inputs(download=False)
         notes: list[str] = []
-        for case in self.cases:
-            with case.explaining("scenario"):
-                check = case.spec.method_check(inputs)
-            for contender in self.contenders:
-                with case.explaining("methods", contender.label):
-                    warnings = [check(options) for options in contender.space.samples()]
-                notes += [f"{contender.label}: {warning}" for warning in warnings if warning]
 
         @contextmanager
         def reading(case: Case) -> Iterator[None]:
@@ -116,8 +110,16 @@ class Plan:
                     notes.append(case.document.explain(error))
 
         for case in self.cases:
-            with reading(case):
+            with reading(case), suppress(NotDownloadedYet):
                 case.spec.check(inputs)
+        for case in self.cases:
+            with case.explaining("scenario"):
+                check = case.spec.method_check(inputs)
+            for contender in self.contenders:
+                with case.explaining("methods", contender.label):
+                    warnings = [check(options) for options in contender.space.samples()]
+                notes += [f"{contender.label}: {warning}" for warning in warnings if warning]
+        inputs.download = not dry_run
         scenarios: dict[str, Scenario] = {}
         for case in self.cases:
             with reading(case):

@@ -11,19 +11,18 @@ from lethe_ray.report.terminal import shortest
 from lethe_ray.search.export import export_winners
 from lethe_ray.search.history import History, archive
 from lethe_ray.search.jobs import Workshop
-from lethe_ray.search.plan import Plan
+from lethe_ray.search.plan import Plan, Prepared
 from lethe_ray.search.preview import describe
 from lethe_ray.search.schedule import Schedule
 from lethe_ray.training.references import ReferenceCache
 
 
 class Session:
-    """Making one reads and checks everything, and writes nothing to the storage."""
+    """Making one reads the storage, and writes nothing to it."""
 
-    def __init__(self, plan: Plan, say: Callable[[str], None], *, dry_run: bool = False) -> None:
+    def __init__(self, plan: Plan, prepared: Prepared, say: Callable[[str], None]) -> None:
         self.plan = plan
         self.say = say
-        prepared = plan.prepare(dry_run=dry_run)
         scenarios, self._notes = prepared.scenarios, prepared.notes
         self._absent = len(scenarios) < len(plan.cases)
         manifest = plan.manifest(scenarios)

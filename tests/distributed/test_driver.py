@@ -85,7 +85,7 @@ def test_ctrl_c_keeps_what_is_finished_and_the_same_command_goes_on(tmp_path):
     resumed = command(file)
     assert resumed.returncode == 0, resumed.stderr
     assert " left]" in resumed.stderr
-    assert resumed.stdout.splitlines()[-1].endswith(f"tensorboard --logdir {tmp_path}/tiny/tensorboard")
+    assert resumed.stdout.splitlines()[-2].endswith(f"tensorboard --logdir {tmp_path}/tiny/tensorboard")
     assert {path: path.read_bytes() for path in kept} == kept
     assert figures(tmp_path / "tiny").status.tolist() == ["ok"] * 24
 

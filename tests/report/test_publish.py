@@ -57,14 +57,15 @@ def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(b
     groups = wait_for_rows({("ft", False), ("lethevit", True)})
 
     columns = [column["name"] for column in json.loads(get("hparams/experiment", request="{}"))["hparamInfos"]]
-    assert {"method", "on_front", "lr", "tau"} <= set(columns)
+    assert columns[:3] == ["method", "on_front", "params/lr"]
+    assert "params/tau" in columns
     best = next(group for group in groups if group["hparams"]["on_front"])
     assert {value["name"]["tag"]: value["value"] for value in best["metricValues"]}["result/avg_gap"] == 1
     curve = json.loads(get("scalars/scalars", run=best["sessions"][0]["name"], tag="loss/cross_entropy"))
     assert [point[1:] for point in curve] == [[1, 0.5], [2, 0.25]]
     ((run, tags),) = ((run, tags) for run, tags in json.loads(get("images/tags")).items() if tags)
-    assert set(tags) == {"pareto/avg_gap vs seconds", "pareto/avg_gap vs test_acc", "pareto/seconds vs test_acc"}
-    query = json.loads(get("images/images", run=run, tag="pareto/avg_gap vs seconds"))[-1]["query"]
+    assert set(tags) == {"Pareto/avg_gap vs seconds", "Pareto/avg_gap vs test_acc", "Pareto/seconds vs test_acc"}
+    query = json.loads(get("images/images", run=run, tag="Pareto/avg_gap vs seconds"))[-1]["query"]
     assert Image.open(io.BytesIO(get("images/individualImage", **dict(urllib.parse.parse_qsl(query))))).format == "PNG"
 
 
@@ -99,7 +100,7 @@ def test_users_text_stays_text(book, folder, tmp_path):
     assert f"<h1>{html.escape(HOSTILE)}</h1>" in page
     assert [source[:22] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png;base64,"]
 
-    events, tag = runs_in(folder), "pareto/avg_gap vs seconds (table)"
+    events, tag = runs_in(folder), "Pareto/avg_gap vs seconds (table)"
     (run,) = (run for run, tags in events.PluginRunToTagToContent("text").items() if tag in tags)
     table = markdown_to_safe_html(events.Tensors(run, tag)[-1].tensor_proto.string_val[0])
     cells = re.findall(r"<td>([^<]*)</td>", table)

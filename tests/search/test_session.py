@@ -10,7 +10,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from support import plan_of, run_here, tiny_sweep
+from support import run_here, session_of, tiny_sweep
 
 from lethe_ray import InputError, load_results
 from lethe_ray.data.formats import read_digits
@@ -19,7 +19,6 @@ from lethe_ray.one_shot.methods.ft import FineTune
 from lethe_ray.one_shot.scenario import OneShot
 from lethe_ray.search import yaml_text
 from lethe_ray.search.jobs import RunMethod, TrainReference
-from lethe_ray.search.session import Session
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +157,7 @@ def test_a_reused_name_neither_mixes_old_results_in_nor_deletes_them(finished, s
 
 def test_a_wider_range_with_a_spent_budget_is_pointed_out(storage):
     notes = []
-    Session(plan_of(tiny_sweep(storage, "methods.ft.lr.max=0.5")), notes.append).preview()
+    session_of(tiny_sweep(storage, "methods.ft.lr.max=0.5"), notes).preview()
     assert "ft: its search space has changed, and its budget counts 2 earlier trials" in notes[-1]
 
 
