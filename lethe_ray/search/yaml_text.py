@@ -99,7 +99,7 @@ def plain(value: Any) -> Any:
 def dump(value: Any) -> str:
     writer = YAML(typ="safe", pure=True)
     writer.representer.sort_base_mapping_type_on_output = False
-    writer.width = 120
+    writer.width = MAX_BYTES
     text = io.StringIO()
     writer.dump(plain(value), text)
     return text.getvalue()
