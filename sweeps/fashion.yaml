@@ -16,8 +16,8 @@ methods:
   lethevit:
     optimizer: adamw
     schedule: cosine
-    epochs: 10
-    lr: {min: 5e-4, max: 2e-2, log: true}
+    epochs: 15
+    lr: {min: 1e-3, max: 1e-2, log: true}
     cl_optimizer: sgd
     cl_lr: {min: 1e-3, max: 5e-2, log: true}
     cl_epochs: {min: 1, max: 3}
@@ -26,10 +26,11 @@ methods:
   ft:
     optimizer: adamw
     schedule: cosine
-    epochs: 10
-    lr: {min: 5e-4, max: 2e-2, log: true}
+    epochs: 15
+    lr: {min: 1e-3, max: 1e-2, log: true}
 search:
   sampler: tpe
-  trials: 16
+  trials: 10
   objectives: {avg_gap: min, forget_gap: min, utility_gap: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}
+resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up

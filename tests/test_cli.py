@@ -21,7 +21,7 @@ def test_examples_are_written_out_and_never_overwrite(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("name", "plan"),
-    [("quickstart", "9 reference models and 46 runs"), ("fashion", "up to 38 runs"), ("deit", "up to 117 runs")],
+    [("quickstart", "9 reference models and 46 runs"), ("fashion", "up to 26 runs"), ("deit", "up to 117 runs")],
 )
 def test_the_shipped_sweeps_pass_a_dry_run(tmp_path, capsys, name, plan):
     assert main(["sweep", str(SWEEPS / f"{name}.yaml"), "--dry-run", "--storage", str(tmp_path)]) == 0
