@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import pandas as pd
 import psutil
 import pytest
+import torch
 from support import command, run_here, tiny_sweep, write_sweep
 
 from lethe_ray import load_results
@@ -99,6 +100,27 @@ def references(tmp_path_factory):
     storage = tmp_path_factory.mktemp("references")
     run_here(tiny_sweep(storage, "methods={ft: {epochs: 1}}"))
     return storage
+
+
+def test_an_interrupted_train_job_goes_on_from_its_checkpoint(references, tmp_path):
+    settings = "name=other", "seeds.final=[]", "methods={ft: {epochs: 40}}"
+    whole, resumed = (shutil.copytree(references, tmp_path / name) for name in ("whole", "resumed"))
+    run_here(tiny_sweep(whole, *settings))
+    file = write_sweep(tmp_path / "sweep.yaml", tiny_sweep(resumed, *settings, "resources.runner=train"))
+    with started(file) as process:
+        watch(process, until=lambda: any(resumed.glob("other/tensorboard/running/ft*")))
+        os.killpg(process.pid, signal.SIGINT)
+        _, progress = process.communicate(timeout=120)
+    assert process.returncode == 130, progress
+    checkpoints = list(resumed.glob("other/checkpoints/*/*/state.pt"))
+    assert checkpoints
+    for path in checkpoints:  # A job that began anew would not carry this clock over.
+        torch.save(torch.load(path) | {"seconds": 10_000.0}, path)
+
+    done = command(file)
+    assert done.returncode == 0, done.stderr
+    assert load_results(resumed / "other").trials.query("method == 'ft'").seconds.item() > 10_000
+    pd.testing.assert_frame_equal(figures(whole / "other"), figures(resumed / "other"))
 
 
 def test_a_killed_worker_is_replaced_and_a_method_that_only_diverges_gives_exit_1(references, tmp_path):
