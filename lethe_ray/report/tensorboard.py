@@ -49,8 +49,8 @@ class Board:
         for entry in manifest.scenarios:
             times = [record.finished_at for record in standings.records if record.scenario == entry.key]
             run = _place(manifest, entry.label, f"pareto-{rules[:6]}")
-            make = partial(_front_file, standings, entry.key, fronts[entry.key], len(times))
-            wanted[_file(run, int(1000 * max(times, default=0)))] = make
+            name = _file(run, int(1000 * max(times, default=0)))
+            wanted[name] = partial(_front_file, standings, entry.key, fronts[entry.key], len(times))
         runs = {PurePosixPath(name).parent for name in wanted} | {PurePosixPath(run) for run, _ in self._live.values()}
         for name in [name for name in self._files if PurePosixPath(name).parent not in runs]:
             self._folder.remove(name)

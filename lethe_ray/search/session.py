@@ -46,8 +46,8 @@ class Session:
             self.say(f"Note: {note}")
         for label, count in self._history.carried_over.items():
             self.say(
-                f"Note: {label}: its search space has changed, and its budget counts {counted(count, 'earlier trial')}. "
-                "Raise search.trials to try more of the new space."
+                f"Note: {label}: its search space has changed, and its budget counts "
+                f"{counted(count, 'earlier trial')}. Raise search.trials to try more of the new space."
             )
         if self._history.set_aside and not self._absent:
             self.say(

@@ -53,7 +53,7 @@ def descend(model, loss, rate):
 
 
 def test_algorithm_1_written_out_image_by_image():
-    """Two contrastive steps, so that an Original which moved with the model would show; the forget set is under a batch."""
+    """Two contrastive steps would show an Original that moved with the model. The forget set is under a batch."""
     model, forget, retain = build_model(), random_images(3), random_images(5, seed=1)
     original, expected = copy.deepcopy(model).eval(), copy.deepcopy(model)
     for _ in range(2):
