@@ -34,10 +34,13 @@ def started(file):
                     member.kill()
 
 
-def watch(process, until=lambda: False):
-    """Notes the command's processes and the addresses of their sockets, until it ends or the condition holds."""
+def watch(process, until=None):
+    """Notes the command's processes and the addresses of their sockets, until the condition holds or else it ends."""
     deadline = time.monotonic() + 600
-    while process.poll() is None and not until():
+    while not (until and until()):
+        if process.poll() is not None:
+            assert until is None, f"the sweep ended before it could be disturbed:\n{process.communicate()[1]}"
+            return
         assert time.monotonic() < deadline, "the sweep hangs"
         with suppress(psutil.Error):
             process.family |= set(process.children(recursive=True))
@@ -125,15 +128,16 @@ def test_an_interrupted_train_job_goes_on_from_its_checkpoint(references, tmp_pa
 
 def test_a_killed_worker_is_replaced_and_a_method_that_only_diverges_gives_exit_1(references, tmp_path):
     storage = shutil.copytree(references, tmp_path / "runs")
-    sweep = tiny_sweep(
-        storage, "name=other", "seeds.final=[]", "methods={ft: {epochs: 200}, wild: {type: ft, lr: 1e30}}"
-    )
+    # An actor shows a job as running only after some seconds, which this one must outlast on any machine.
+    methods = "methods={ft: {epochs: 2000}, wild: {type: ft, lr: 1e30}}"
+    sweep = tiny_sweep(storage, "name=other", "seeds.final=[]", methods)
     with started(write_sweep(tmp_path / "sweep.yaml", sweep)) as process:
         watch(process, until=lambda: any(storage.glob("other/tensorboard/running/ft*")))
         workers = [one for one in process.children(recursive=True) if one.name().startswith("ray::Implicit")]
         assert workers
         for worker in workers:
             worker.kill()
+        assert "ft" not in set(load_results(storage / "other").trials.method)
         watch(process)
         _, progress = process.communicate()
     assert process.returncode == 1
