@@ -1,10 +1,11 @@
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import run_here, tiny_sweep
+from support import command, run_here, tiny_sweep
 
 from lethe_ray.cli import main
 
@@ -58,3 +59,12 @@ def test_bad_input_is_refused_without_importing_ray(tmp_path):
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout == "2 False\n"
     assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("line", ["name: Zoë", "methods: {Zoë: {type: ft}}"])
+def test_a_name_that_the_locale_cannot_write_is_exit_2(tmp_path, line):
+    (tmp_path / "sweep.yaml").write_text(line, encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = command(tmp_path / "sweep.yaml", env=os.environ | ascii_only)
+    assert result.returncode == 2
+    assert result.stderr.endswith("'Zo\\xeb' cannot be written in ascii, this locale's encoding. Set PYTHONUTF8=1.\n")

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from lethe_ray.errors import Key, dotted, one_line, show
 
@@ -34,6 +36,16 @@ class _Constructor(SafeConstructor):
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _Representer(SafeRepresenter):
+    """Escapes unprintable text. Outside double quotes, some Unicode line breaks would read back as a space."""
+
+    def represent_str(self, text: str) -> nodes.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if text.isprintable() else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_str)
 
 
 def decode(content: bytes) -> str:
@@ -66,6 +78,9 @@ def parse(text: str) -> Parsed:
         source = text.splitlines()[mark.line : mark.line + 1] if mark else []
         tabbed = any("\t" in line for line in source)
         fix = "Use spaces, not tabs." if tabbed else "Check the indentation, brackets and quotes."
+        before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+        if found:  # it looks like a space, and the parser may stumble only some lines later
+            fix += f" Line {len((before + found).splitlines())} has a no-break space; type a plain one."
         near = f" near {show(source[0].strip(), 60)}" if source else ""
         raise BadYaml(f"not valid YAML{near}: {error.problem}. {fix}", mark.line + 1 if mark else None) from None
     except (YAMLError, ValueError, KeyError, TypeError, IndexError, AssertionError) as error:
@@ -81,16 +96,11 @@ def plain(value: Any) -> Any:
         count += 1
         _check_limits(depth, count, None)
         if hasattr(part, "items"):
-            return {str(key): copy(item, depth + 1) for key, item in part.items()}
+            return {_checked(str(key)): copy(item, depth + 1) for key, item in part.items()}
         if isinstance(part, list | tuple):
             return [copy(item, depth + 1) for item in part]
         if isinstance(part, str):
-            try:
-                part.encode()
-            except UnicodeEncodeError:
-                raise BadYaml(f"{part!a} is not valid Unicode text. Type it again.") from None
-            if "\0" in part:
-                raise BadYaml(f"{show(part)} holds a NUL character. Remove it.")
+            return _checked(part)
         return part.__fspath__() if hasattr(part, "__fspath__") else part
 
     return copy(value, 0)
@@ -98,11 +108,29 @@ def plain(value: Any) -> Any:
 
 def dump(value: Any) -> str:
     writer = YAML(typ="safe", pure=True)
+    writer.Representer = _Representer
     writer.representer.sort_base_mapping_type_on_output = False
     writer.width = MAX_BYTES
     text = io.StringIO()
     writer.dump(plain(value), text)
     return text.getvalue()
+
+
+def _checked(text: str) -> str:
+    """Names and labels become paths, so every text has to be one that the file system can take."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadYaml(f"{text!a} is not valid Unicode text. Type it again.") from None
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise BadYaml(
+            f"{text!a} cannot be written in {error.encoding}, this locale's encoding. Set PYTHONUTF8=1."
+        ) from None
+    if "\0" in text:
+        raise BadYaml(f"{show(text)} holds a NUL character. Remove it.")
+    return text
 
 
 def _reader() -> YAML:

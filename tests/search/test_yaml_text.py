@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lethe_ray.search.yaml_text import MAX_BYTES, BadYaml, decode, dump, parse
@@ -13,6 +13,7 @@ values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(t
 
 
 @given(values)
+@example({"\x85": ["a\x85b", "a\u2028 b", "a\n"]})
 def test_what_is_dumped_reads_back_the_same(value):
     assert repr(parse(dump({"key": value})).value) == repr({"key": value})
 
@@ -45,6 +46,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10
     [
         (b"a:\n  b: 1\n  b: 2", "a.b is given twice, first on line 2", 3),
         (b"a:\n\tb: 1", "Use spaces, not tabs", 2),
+        ("a: 1\nb:\N{NO-BREAK SPACE}\n  c: 2".encode(), "Line 2 has a no-break space", 3),
         (b"a: [1, 2\nb: 3", "Check the indentation, brackets and quotes", 2),
         (b"a: 1\nb: caf\xe9", "Save the file as UTF-8", 2),
         (b"a: !!python/object/apply:os.getcwd []", "could not determine a constructor", 1),
