@@ -21,7 +21,8 @@ class Listing:
     read: Callable[[Integers], Pixels]
     """From row numbers to images, as NCHW."""
     channels: int
-    paths: Sequence[str] | None = None
+    ids: Sequence[int | str] | None = None
+    """By default the row numbers."""
 
     @classmethod
     def of_array(cls, images: Pixels, labels: Integers) -> "Listing":
@@ -30,7 +31,7 @@ class Listing:
         return cls(labels.astype(np.int64), lambda rows: np.ascontiguousarray(planes[rows]), planes.shape[1])
 
     def take(self, rows: Integers) -> "Images":
-        ids: list[int | str] = rows.tolist() if self.paths is None else [self.paths[row] for row in rows]
+        ids: list[int | str] = rows.tolist() if self.ids is None else [self.ids[row] for row in rows]
         return Images(self.read(rows), self.labels[rows], ids)
 
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,10 @@ def read_digits() -> Source:
     digits = load_digits()
     images = np.round(digits.images * 255 / 16).astype(np.uint8)
     is_test = np.isin(np.arange(len(images)), stratified_rows(digits.target, 500, seed=0))
-    train, test = (Listing.of_array(images[rows], digits.target[rows]) for rows in (~is_test, is_test))
+    train, test = (
+        replace(Listing.of_array(images[rows], digits.target[rows]), ids=rows.tolist())
+        for rows in (np.flatnonzero(~is_test), np.flatnonzero(is_test))
+    )
     return Source(train, test, DIGITS)
 
 

@@ -45,7 +45,9 @@ class DataSpec(Options):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.name is None) == (self.npz is None):
-            raise BadValue((), "needs exactly one of `name` and `npz`, as in {name: digits}.")
+            raise BadValue(
+                (), "needs exactly one of `name` and `npz`, as in {name: digits}. In --set, null removes one."
+            )
         if self.root is not None and self.name not in catalog.CATALOG:
             raise BadValue(("root",), f"has no effect with {self.name or 'npz'}. Remove it.")
         return self

@@ -28,7 +28,9 @@ class ForgetSpec(Options):
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         if (self.fraction is None) == (self.classes is None):
-            raise BadValue((), "needs exactly one of `fraction` and `classes`, as in {fraction: 0.1}.")
+            raise BadValue(
+                (), "needs exactly one of `fraction` and `classes`, as in {fraction: 0.1}. In --set, null removes one."
+            )
         return self
 
     def class_numbers(self, names: Sequence[str]) -> list[int]:

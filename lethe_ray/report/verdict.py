@@ -41,9 +41,7 @@ def verdict(standings: Standings, scenario: str) -> list[str]:
         sentences = [f"{', '.join(figures[:-1])} and {figures[-1]} tie on {metric}."]
     elif len(ranked) > 1:
         sentences = [f"{best} is best, with {metric} {score[best]:.2f}; {ranked[1]} has {score[ranked[1]]:.2f}."]
-        gaps = _differences(lines[ranked[1]], lines[best], metric)
-        if (ahead := sum(sign * gap > 0 for gap in gaps)) < len(gaps):
-            sentences.append(f"It is ahead on only {ahead} of {len(gaps)} seeds.")
+        sentences += _unsteady_lead(lines[best], lines[ranked[1]], metric, sign)
     else:
         sentences = [f"{best} reaches {metric} {score[best]:.2f}."]
     if not cost and yardsticks.untouched in score:
@@ -51,6 +49,8 @@ def verdict(standings: Standings, scenario: str) -> list[str]:
         better = sign * (untouched - score[best]) > (noise or 0)
         judgement = "improves on" if better else "is not clearly better than"
         sentences.append(f"{best} {judgement} doing nothing, which scores {untouched:.2f}.")
+        if better:
+            sentences += _unsteady_lead(lines[best], lines[yardsticks.untouched], metric, sign)
     if noise is not None:
         sentences.append(
             f"The noise floor is {noise:.2f}: that far apart are {yardsticks.target} and {yardsticks.noise}, "
@@ -61,7 +61,9 @@ def verdict(standings: Standings, scenario: str) -> list[str]:
 
 def trouble(line: Line, manifest: Manifest) -> str | None:
     """Why a method has no usable result, if it has none."""
-    if line.trials is None or line.good_runs or line.status == "pending":
+    if line.status == "pending" and line.trials is not None:
+        return f"{line.method} is not confirmed yet."
+    if line.trials is None or line.good_runs:
         return None
     runs = line.runs or [run for trial in line.trials for run in trial.runs]
     failure = next((last_line(run.error) for run in runs if run.status == "failed" and run.error), None)
@@ -77,11 +79,21 @@ def trouble(line: Line, manifest: Manifest) -> str | None:
         "broke a limit in search.require": sum(trial.usable(manifest) for trial in line.trials),
     }
     reasons = ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
-    return f"{line.method} has no usable trial: {reasons}.{cause}"
+    return f"{line.method} has no usable trial: {reasons}.{_nearest_misses(line, manifest)}{cause}"
+
+
+def _nearest_misses(line: Line, manifest: Manifest) -> str:
+    """For each limit that no trial met, the value that came nearest."""
+    text = ""
+    for name, limit in manifest.require.items():
+        values = [trial.metrics[name] for trial in line.trials or () if name in trial.metrics]
+        if values and limit.excess(nearest := min(values, key=limit.excess)):
+            text += f" The nearest {name} was {nearest:.2f}."
+    return text
 
 
 def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
-    caveats = [text for line in methods if (text := trouble(line, manifest) or _unconfirmed(line))]
+    caveats = [text for line in methods if (text := trouble(line, manifest) or _unstable(line))]
     caveats += [
         f"{line.method} met the limit on {name} in the search, but breaks it on test, with {line.means[name]:.2f}."
         for line in methods
@@ -99,13 +111,19 @@ def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
     return caveats
 
 
-def _unconfirmed(line: Line) -> str | None:
+def _unstable(line: Line) -> str | None:
     if line.status == "unstable":
         return (
             f"{line.method} is not ranked: its winner diverged or failed on {len(line.runs) - len(line.good_runs)} "
             f"of {line.expected} final seeds, and its figures cover only the others."
         )
-    return f"{line.method} is not confirmed yet." if line.status == "pending" else None
+    return None
+
+
+def _unsteady_lead(leader: Line, other: Line, metric: str, sign: int) -> list[str]:
+    gaps = _differences(other, leader, metric)
+    ahead = sum(sign * gap > 0 for gap in gaps)
+    return [f"It is ahead on only {ahead} of {len(gaps)} seeds."] if ahead < len(gaps) else []
 
 
 def _differences(one: Line, other: Line, metric: str) -> list[float]:

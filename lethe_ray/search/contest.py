@@ -1,10 +1,10 @@
 """The search for one method's best options in one scenario."""
 
-from collections.abc import Iterable
 from statistics import fmean
 
 from lethe_ray.records import Manifest, Phase, Record
 from lethe_ray.report.standings import Trial, pick_winner
+from lethe_ray.search.history import History
 from lethe_ray.search.jobs import Candidate, epochs_of
 from lethe_ray.search.plan import Contender
 from lethe_ray.search.study import Study
@@ -13,9 +13,7 @@ from lethe_ray.training.context import derive_seed
 
 
 class Contest:
-    def __init__(
-        self, scenario: str, contender: Contender, sampler: str, manifest: Manifest, records: Iterable[Record]
-    ) -> None:
+    def __init__(self, scenario: str, contender: Contender, sampler: str, manifest: Manifest, history: History) -> None:
         self.scenario = scenario
         self.contender = contender
         self.candidates: dict[str, Candidate] = {}
@@ -25,7 +23,12 @@ class Contest:
         self._manifest = manifest
         self._budget = contender.budget
         self._runs: dict[str, dict[tuple[Phase, int], Record]] = {}
-        own = [record for record in records if (record.scenario, record.method) == (scenario, contender.label)]
+        own, set_aside = (
+            [record for record in records if (record.scenario, record.method) == (scenario, contender.label)]
+            for records in (history.adopted, history.set_aside)
+        )
+        # Trials that are set aside keep their numbers, because they return if the file is changed back.
+        self._numbers = {record.trial: record.number or 0 for record in set_aside + own}
         # A sampler seeded as at the last start would propose the same points again.
         seed = derive_seed(*manifest.seeds["search"], len({record.trial for record in own}))
         self._study = Study(contender.space, sampler, contender.budget, manifest.objectives, manifest.require, seed)
@@ -52,8 +55,8 @@ class Contest:
             self._budget = len(self.candidates)
             return None
         options = self.contender.space.build(point)
-        number = max((candidate.number for candidate in self.candidates.values()), default=-1) + 1
         trial = digest([self.contender.type, options.model_dump()])
+        number = self._numbers.setdefault(trial, max(self._numbers.values(), default=-1) + 1)
         return self._enter(Candidate(self.contender.label, self.contender.type, trial, number, options))
 
     def add(self, record: Record) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lethe_ray.errors import BadValue, InputError, Key, dotted, show
+from lethe_ray.errors import BadValue, InputError, Key, dotted, show, suggest
 from lethe_ray.search import yaml_text
 from lethe_ray.search.yaml_text import BadYaml
 from lethe_ray.storage import local_path
@@ -59,14 +59,17 @@ class Document:
     def set(self, name: str, value: Any) -> None:
         """Replaces a value. `None` removes the key."""
         key = self.key_of(name)
-        with self.explaining():
-            self._put(key, value)
+        matrix = given if isinstance(given := self.values.get("matrix"), dict) else {}
+        axes = [axis for axis in matrix if f"{axis}.".startswith(f"{name}.")]
         self.from_command_line.append(key)
-        matrix = self.values.get("matrix")
-        if isinstance(matrix, dict):
-            # Otherwise the matrix would put its own values back, and the override would do nothing.
-            for axis in [axis for axis in matrix if f"{axis}.".startswith(f"{name}.")]:
-                del matrix[axis]
+        with self.explaining():
+            if value is None and not axes and self._get(key) is _ABSENT:
+                section = self._get(key[:-1])
+                hint = suggest(key[-1], section) if isinstance(section, dict) and section else "Leave this out."
+                raise BadValue(key, f"there is no such key to remove. {hint}")
+            self._put(key, value)
+        for axis in axes:  # Otherwise the matrix would put its own values back, and the override would do nothing.
+            del matrix[axis]
 
     def with_cell(self, cell: Mapping[str, int]) -> "Document":
         """A copy in which each axis of the matrix has taken the value at the given place."""
@@ -107,6 +110,8 @@ class Document:
         place = f"{self.title}:{line}" if line else self.title
         if self._overridden(origin):
             place = f"{self.title} (set on the command line)"
+        elif origin and any(given[: len(origin)] == origin for given in self.from_command_line):
+            place += " (changed on the command line)"
         value = self._get(error.key)
         subject = dotted(error.key) + ("" if value is _ABSENT else f" = {show(value)}")
         return f"{place}: {subject}: {error.problem}" if error.key else f"{place}: {error.problem}"

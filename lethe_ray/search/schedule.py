@@ -7,6 +7,7 @@ from lethe_ray.errors import counted, last_line
 from lethe_ray.records import Damaged, Manifest, Phase, Record, SweepFolder
 from lethe_ray.scenario import Metrics, Outcome, Reference
 from lethe_ray.search.contest import Contest
+from lethe_ray.search.history import History
 from lethe_ray.search.jobs import Candidate, Job, MeasureReferences, RunMethod, TrainReference, Workshop, record_id
 from lethe_ray.search.plan import Plan
 
@@ -25,15 +26,15 @@ class Backlog:
 
 class Schedule:
     def __init__(
-        self, plan: Plan, manifest: Manifest, workshop: Workshop, records: list[Record], note: Callable[[str], None]
+        self, plan: Plan, manifest: Manifest, workshop: Workshop, history: History, note: Callable[[str], None]
     ) -> None:
         self.manifest = manifest
         self.workshop = workshop
-        self.records = {record.id: record for record in records}
+        self.records = {record.id: record for record in history.adopted}
         self.broken: dict[str, str] = {}
         """Why a scenario, by key, has no reference models."""
         self.contests = {
-            (key, contender.label): Contest(key, contender, plan.settings.search.sampler, manifest, records)
+            (key, contender.label): Contest(key, contender, plan.settings.search.sampler, manifest, history)
             for key in workshop.scenarios
             for contender in plan.contenders
         }

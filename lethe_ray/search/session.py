@@ -30,7 +30,7 @@ class Session:
         self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self._history.adopted}})
         by_key = {scenario.key: scenario for scenario in scenarios.values()}
         workshop = Workshop(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
-        self.schedule = Schedule(plan, self.manifest, workshop, self._history.adopted, lambda text: self.say(text))
+        self.schedule = Schedule(plan, self.manifest, workshop, self._history, lambda text: self.say(text))
         self.board = Board(plan.folder.tensorboard)
 
     @property
@@ -49,6 +49,10 @@ class Session:
                 f"Note: {label}: its search space has changed, and its budget counts "
                 f"{counted(count, 'earlier trial')}. Raise search.trials to try more of the new space."
             )
+        for contender in self.plan.contenders:
+            contests = [contest for contest in self.schedule.contests.values() if contest.contender is contender]
+            if (done := max((len(contest.candidates) for contest in contests), default=0)) > contender.budget:
+                self.say(f"Note: {contender.label} already has {done} trials, more than its budget. All of them count.")
         if self._history.set_aside and not self._absent:
             self.say(
                 f"{len(self._history.set_aside)} records in this folder are of another scenario, seed, method or "

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.io import savemat
+from sklearn.datasets import load_digits
 
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.errors import BadValue, NotThereYet
@@ -34,9 +35,9 @@ def test_digits_are_split_once_and_fill_the_byte_range():
 
 
 def test_a_subset_is_balanced_and_keeps_the_row_numbers_of_the_whole():
-    whole, part = load(name="digits"), load(name="digits", train_size=100)
+    whole, part = load_digits(), load(name="digits", train_size=100)
     assert np.bincount(part.train.labels).tolist() == [10] * 10
-    assert np.array_equal(part.train.pixels, whole.train.pixels[part.train.ids])
+    assert np.array_equal(part.train.pixels[:, 0], np.round(whole.images[part.train.ids] * 255 / 16))
 
 
 def write_idx(folder, labels, zipped=True):

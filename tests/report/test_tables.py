@@ -48,6 +48,7 @@ def contest(book, first, second, **metrics):
         ((5, 5), (2, 2), ["b is best, with avg_gap 2.00; a has 5.00.", "b improves on doing nothing", "floor is 1.50"]),
         ((3, 3), (2, 2), ["b (2.00) and a (3.00) tie on avg_gap."]),
         ((1, 9), (8, 8), ["a is best", "It is ahead on only 1 of 2 seeds."]),
+        ((10, 2), (20, 20), ["a improves on doing nothing, which scores 10.00. It is ahead on only 1 of 2 seeds."]),
         ((9, 9), (20, 20), ["a is not clearly better than doing nothing, which scores 10.00."]),
         ((0.5, None), (4, 4), ["b reaches avg_gap 4.00.", "a is not ranked: its winner diverged or failed on 1 of 2"]),
         ((1,), (4, 4), ["b reaches avg_gap 4.00.", "a is not confirmed yet."]),
@@ -67,3 +68,12 @@ def test_the_verdict_names_what_makes_a_comparison_unfair(book):
         "The methods had different numbers of trials: a 2, b 1.",
         "Times cannot be compared, because runs had different hardware: cpu with threads = 1; cpu with threads = 2.",
     ]
+
+
+def test_a_method_that_misses_a_limit_is_told_how_near_it_came(book):
+    for number, accuracy in enumerate((40, 65, 50)):
+        book.add("a", number, avg_gap=1, seconds=1, test_acc=accuracy)
+    standings = book.standings(require={"test_acc": {"min": 70}, "seconds": {"max": 5}})
+    assert verdict(standings, "s")[-1] == (
+        "a has no usable trial: 3 broke a limit in search.require. The nearest test_acc was 65.00."
+    )

@@ -97,6 +97,8 @@ def test_bad_input_is_one_line_with_file_key_value_and_fix(file, capsys, old, ne
         ("search.trials=0", r"\(set on the command line\): search.trials = 0: must be greater"),
         ("search.trails=5", "Did you mean 'trials'"),
         ("search.trials", "write it as dotted.key=value"),
+        ("methods.letheViT=null", "no such key to remove. Did you mean 'lethevit'"),
+        ("scenario.forget.classes=[1]", r":5 \(changed on the command line\): scenario.forget = .* null removes one"),
         ("name.first=a", "has no keys"),
         ("scenario.model={name: resnet18}", "LetheViT cannot score the patches of a ResNet"),
     ],
@@ -153,3 +155,8 @@ def test_a_matrix_is_every_combination_and_an_override_pins_its_axis():
     ]
     cases = plan_of(tiny_sweep("runs", matrix, "scenario.forget.fraction=0.3")).cases
     assert [(case.label, case.spec.forget.fraction) for case in cases] == [("epochs=1", 0.3), ("epochs=2", 0.3)]
+
+
+def test_null_removes_a_key_that_only_the_matrix_sets(tmp_path):
+    sweep = tiny_sweep(tmp_path, "matrix={scenario.training.seed: [1, 2]}", "scenario.training.seed=null")
+    assert [case.spec.training.seed for case in plan_of(sweep).cases] == [0]

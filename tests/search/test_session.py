@@ -10,10 +10,11 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from sklearn.datasets import load_digits
 from support import run_here, session_of, tiny_sweep
 
-from lethe_ray import InputError, load_results
-from lethe_ray.data.formats import read_digits
+from lethe_ray import InputError, load_results, run_sweep
+from lethe_ray.data.arrays import Images
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.one_shot.methods.ft import FineTune
 from lethe_ray.one_shot.scenario import OneShot
@@ -80,7 +81,9 @@ def test_exported_weights_loaded_by_plain_timm_give_the_recorded_accuracy(tmp_pa
     assert accuracy(DataSpec(**sweep["scenario"]["data"]).open(download=False).decoded.test) == pytest.approx(
         recorded.test_acc
     )
-    assert accuracy(read_digits().train.take(np.array(split["forget"]))) == pytest.approx(recorded.forget_acc)
+    digits, rows = load_digits(), split["forget"]
+    forgotten = Images(np.uint8(np.round(digits.images[rows, None] * 255 / 16)), digits.target[rows], rows)
+    assert accuracy(forgotten) == pytest.approx(recorded.forget_acc)
     assert (len(split["forget"]), len(split["validation"]), len({*split["forget"], *split["validation"]})) == (
         36,
         20,
@@ -193,7 +196,7 @@ def test_a_failed_run_keeps_its_traceback_spares_the_others_and_is_tried_again(s
 
 def test_limits_decide_who_may_win(storage):
     run_here(tiny_sweep(storage, "search.require={test_acc: {min: 101}}"))
-    assert load_results(storage / "tiny").problems[1] == "ft has no usable trial: 2 broke a limit in search.require."
+    assert load_results(storage / "tiny").problems[1].startswith("ft has no usable trial: 2 broke a limit in search")
     assert not contents(storage / "tiny/best")
 
 
@@ -244,3 +247,31 @@ def test_a_record_from_a_newer_release_is_refused(storage):
     path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(InputError, match="has format version 2"):
         load_results(storage / "tiny")
+
+
+def test_trials_that_return_from_being_set_aside_share_no_number(storage):
+    run_here(tiny_sweep(storage, "methods.ft.lr={values: [0.001, 0.05]}"))
+    notes = []
+    run_here(tiny_sweep(storage), notes=notes)[0].preview()
+    trials = load_results(storage / "tiny").trials.query("method == 'ft' and phase == 'search'")
+    assert trials.trial.tolist() == [0, 1, 2]
+    assert "Note: ft already has 3 trials, more than its budget. All of them count." in notes
+
+
+@pytest.mark.parametrize("rule", ["require={test_acc: {min: 101}}", "objectives={test_acc: max, avg_gap: min}"])
+def test_new_rules_for_winning_keep_the_former_tables_and_exports(finished, storage, rule):
+    for _ in range(2):
+        run_here(tiny_sweep(storage, f"search.{rule}"))
+    (earlier,) = (storage / "tiny/earlier").iterdir()
+    assert contents(earlier / "best") == contents(finished / "tiny/best")
+    assert (earlier / "summary.csv").read_bytes() == (finished / "tiny/summary.csv").read_bytes()
+
+
+def test_results_have_problems_until_every_method_is_finished(storage):
+    assert load_results(storage / "tiny").problems == run_sweep(tiny_sweep(storage), dry_run=True).problems == []
+    run_here(tiny_sweep(storage, "seeds.final=[1, 2]"), stop_after=0)
+    assert load_results(storage / "tiny").problems == ["lethevit is not confirmed yet.", "ft is not confirmed yet."]
+    unstarted = run_sweep(tiny_sweep(storage, "name=new", "methods.ft=null"), dry_run=True)
+    assert unstarted.problems == ["lethevit has no finished trial."]
+    no_data = run_sweep(tiny_sweep(storage, "scenario.data.name=mnist"), dry_run=True)
+    assert no_data.problems == ["the inputs of the scenario default are not there yet."]
