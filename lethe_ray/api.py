@@ -74,8 +74,7 @@ def run_sweep(
     session = Session(plan, prepared, console.print)
     session.preview()
     if dry_run:
-        absent = [case.label for case in plan.cases if case.label not in prepared.scenarios]
-        problems = [f"the inputs of the scenario {label} are not there yet." for label in absent]
+        problems = [f"the inputs of the scenario {label} are not there yet." for label in session.absent]
         return _results(session.standings, plan.folder, problems + _troubles(session.standings))
     try:
         session.begin()

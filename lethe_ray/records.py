@@ -139,6 +139,11 @@ class Manifest(Stored):
     def _in_order(self, adopted: set[str]) -> list[str]:
         return sorted(adopted)
 
+    @property
+    def rules(self) -> dict[str, Any]:
+        """What picks the winners. The objectives' order is part of it."""
+        return self.model_dump(include={"require"}) | {"order": list(self.objectives.items())}
+
     def covers(self, record: Record) -> bool:
         return record.manifest == self.id or record.id in self.adopted
 

@@ -45,7 +45,7 @@ class Board:
         wanted[_file(f"hparams-{digest([columns, leading, metrics])[:6]}", 0)] = lambda: events.event_file(
             [(0, events.hparams_columns(columns, leading, metrics))], time.time()
         )
-        rules = digest(manifest.model_dump(include={"id", "require"}) | {"order": list(manifest.objectives.items())})
+        rules = digest({"id": manifest.id} | manifest.rules)
         for entry in manifest.scenarios:
             times = [record.finished_at for record in standings.records if record.scenario == entry.key]
             run = _place(manifest, entry.label, f"pareto-{rules[:6]}")

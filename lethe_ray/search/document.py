@@ -110,7 +110,7 @@ class Document:
         place = f"{self.title}:{line}" if line else self.title
         if self._overridden(origin):
             place = f"{self.title} (set on the command line)"
-        elif origin and any(given[: len(origin)] == origin for given in self.from_command_line):
+        elif origin and self._holds_override(origin):
             place += " (changed on the command line)"
         value = self._get(error.key)
         subject = dotted(error.key) + ("" if value is _ABSENT else f" = {show(value)}")
@@ -125,7 +125,10 @@ class Document:
     def _overridden(self, key: Key) -> bool:
         if any(key[: len(given)] == given for given in self.from_command_line):
             return True
-        return key not in self.lines and any(given[: len(key)] == key for given in self.from_command_line)
+        return key not in self.lines and self._holds_override(key)
+
+    def _holds_override(self, key: Key) -> bool:
+        return any(given[: len(key)] == key for given in self.from_command_line)
 
     def _get(self, key: Key) -> Any:
         value: Any = self.values

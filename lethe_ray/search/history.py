@@ -49,13 +49,8 @@ class History:
             if method not in previous.methods
             and (count := len({record.trial for record in adopted if record.method == method.label}))
         }
-        reranked = bool(adopted) and _rules(previous) != _rules(manifest)
+        reranked = bool(adopted) and previous.rules != manifest.rules
         return cls(adopted, set_aside, reranked or any(map(previous.covers, set_aside)), carried_over)
-
-
-def _rules(manifest: Manifest) -> object:
-    """What picks the winners. The objectives' order is part of it."""
-    return list(manifest.objectives.items()), manifest.require
 
 
 def archive(folder: SweepFolder) -> str:

@@ -24,7 +24,8 @@ class Session:
         self.plan = plan
         self.say = say
         scenarios, self._notes = prepared.scenarios, prepared.notes
-        self._absent = len(scenarios) < len(plan.cases)
+        self.absent = [case.label for case in plan.cases if case.label not in scenarios]
+        """The scenarios whose inputs a dry run did not find."""
         manifest = plan.manifest(scenarios)
         self._history = History.read(plan, manifest, say)
         self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self._history.adopted}})
@@ -38,7 +39,7 @@ class Session:
         return Standings(self.manifest, self.schedule.records.values())
 
     def preview(self) -> None:
-        backlog = None if self._absent else self.schedule.backlog()
+        backlog = None if self.absent else self.schedule.backlog()
         reused = sum(record.trial is not None and record.status != "failed" for record in self._history.adopted)
         for line in describe(self.plan, backlog, reused):
             self.say(line)
@@ -53,7 +54,7 @@ class Session:
             contests = [contest for contest in self.schedule.contests.values() if contest.contender is contender]
             if (done := max((len(contest.candidates) for contest in contests), default=0)) > contender.budget:
                 self.say(f"Note: {contender.label} already has {done} trials, more than its budget. All of them count.")
-        if self._history.set_aside and not self._absent:
+        if self._history.set_aside and not self.absent:
             self.say(
                 f"{len(self._history.set_aside)} records in this folder are of another scenario, seed, method or "
                 "options. They stay in records/, and are left out of the search and the tables."
