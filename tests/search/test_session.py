@@ -196,7 +196,11 @@ def test_a_failed_run_keeps_its_traceback_spares_the_others_and_is_tried_again(s
 
 def test_limits_decide_who_may_win(storage):
     run_here(tiny_sweep(storage, "search.require={test_acc: {min: 101}}"))
-    assert load_results(storage / "tiny").problems[1].startswith("ft has no usable trial: 2 broke a limit in search")
+    results = load_results(storage / "tiny")
+    nearest = results.trials.query("method == 'ft' and phase == 'search'").test_acc.max()
+    assert results.problems[1] == (
+        f"ft has no usable trial: 2 broke a limit in search.require. The nearest test_acc was {nearest:.2f}."
+    )
     assert not contents(storage / "tiny/best")
 
 
