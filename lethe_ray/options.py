@@ -19,6 +19,7 @@ Integer = Annotated[int, BeforeValidator(_refuse_truth_value)]
 Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
 Count = Annotated[Integer, Field(ge=1, le=10**9)]
 Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 _STRICTNESS = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)

@@ -53,6 +53,18 @@ class Stored(Part):
         )
 
 
+class Grid(Part):
+    """A table of figures that a run measured beside its metrics."""
+
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float]]
+    shaded: bool = False
+    """Whether the values run from 0 to 1, and are shown as a heat map."""
+    marked: list[list[bool]] = []
+    caption: str = ""
+
+
 class Record(Stored):
     """One run: one method with one set of options, on one seed and one split. Reference models have them too."""
 
@@ -72,6 +84,9 @@ class Record(Stored):
     status: Status
     metrics: dict[str, float] = {}
     curves: Curves = {}
+    grids: dict[str, Grid] = {}
+    caveats: list[str] = []
+    """What a reader of its figures should know."""
     error: str | None = None
     finished_at: float
     environment: dict[str, Value] = {}
@@ -83,6 +98,10 @@ class Metric(Part):
     """Shown even where there is no room for every metric."""
     cost: bool = False
     """A cost is left out when methods are compared with the references, whose cost is of another kind."""
+    decimals: int = 2
+
+    def text(self, value: float) -> str:
+        return f"{value:.{self.decimals}f}"
 
 
 class Limit(Part):

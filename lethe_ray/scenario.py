@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
-from lethe_ray.errors import Key
+from lethe_ray.data.spec import DataSpec, Selection
+from lethe_ray.errors import Key, under
 from lethe_ray.options import Options
-from lethe_ray.records import Curves, Direction, Metric, Split, Status, Yardsticks
+from lethe_ray.records import Curves, Direction, Grid, Metric, Split, Status, Yardsticks
 from lethe_ray.training.context import Host
 from lethe_ray.training.references import ReferenceCache
 
@@ -24,6 +25,8 @@ class Reference:
     epochs: int
     shared: bool = False
     """Whether it serves every seed."""
+    needs: tuple[str, ...] = ()
+    """The keys of those that must be trained before it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Outcome:
     curves: Curves = field(default_factory=dict)
     error: str | None = None
     weights: Callable[[], bytes] | None = None
+    grids: dict[str, Grid] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
 
 
 class Scenario(ABC):
@@ -43,6 +48,10 @@ class Scenario(ABC):
 
     @abstractmethod
     def references(self, seed: int) -> list[Reference]: ...
+
+    @abstractmethod
+    def epochs(self, method: Options) -> int:
+        """About how many epochs a run reports. The time left is estimated from these."""
 
     @abstractmethod
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, host: Host) -> None: ...
@@ -63,7 +72,7 @@ class Scenario(ABC):
         """Applies a method and judges it. `measured` has the references' metrics on this seed and split."""
 
     @abstractmethod
-    def export(self, weights: bytes, seed: int) -> dict[str, bytes]:
+    def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         """The files of `best/<method>/`, by name."""
 
 
@@ -80,6 +89,10 @@ class Inputs:
         value: T = self._opened[key]
         return value
 
+    def selection(self, data: DataSpec) -> Selection:
+        with under("data"):
+            return self.once(lambda: data.open(download=self.download), repr(data))
+
 
 class ScenarioSpec(Options):
     """The `scenario` section of a sweep file. Its methods raise `BadValue` with keys relative to that section."""
@@ -88,6 +101,10 @@ class ScenarioSpec(Options):
     metrics: ClassVar[Mapping[str, Metric]]
     default_objectives: ClassVar[Mapping[str, Direction]]
     yardsticks: ClassVar[Yardsticks]
+
+    def unmeasured(self) -> Mapping[str, str]:
+        """The metrics that this scenario's runs will not have, each with the reason."""
+        return {}
 
     @abstractmethod
     def with_paths(self, locate: Callable[[Key, str], str]) -> Self:

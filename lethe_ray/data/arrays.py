@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lethe_ray.errors import BadValue, suggest
 from lethe_ray.storage import digest
 
 Pixels = NDArray[np.uint8]
@@ -66,3 +67,20 @@ def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
         members = labels[shuffled] == label
         place_in_class[members] = (np.arange(members.sum()) + 0.5) / members.sum()
     return np.sort(shuffled[np.argsort(place_in_class, kind="stable")[:count]]).astype(np.int64)
+
+
+def validation_rows(labels: Integers) -> Integers:
+    """The tenth of the training images that no model learns from."""
+    if len(labels) < 10:
+        raise BadValue(("data",), f"{len(labels)} train images leave none for validation. Use 10 or more.")
+    return stratified_rows(labels, len(labels) // 10, seed=1)
+
+
+def class_number(given: object, names: Sequence[str]) -> int:
+    """Of a class that a user gave by its name or its number."""
+    if isinstance(given, str) and given in names:
+        return names.index(given)
+    if type(given) is int and 0 <= given < len(names):
+        return given
+    hint = suggest(given, names) if isinstance(given, str) else f"Use a number from 0 to {len(names) - 1}."
+    raise BadValue((), f"the data has no such class. {hint}")

@@ -1,6 +1,7 @@
 """Image sets that stay uint8 on the device, and the transforms that work on whole batches of them."""
 
 import warnings
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,8 +16,30 @@ _PAD = 4
 @dataclass(frozen=True)
 class Batch:
     images: Tensor
-    """Floats from 0 to 1, at the model's input shape."""
+    """As a rule floats from 0 to 1, at the model's input shape. They may be an encoder's features."""
     labels: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["Batch"]) -> "Batch":
+        return cls(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, places: Tensor) -> "Batch":
+        """By row numbers, or by a mask."""
+        rows = places.nonzero()[:, 0] if places.dtype == torch.bool else places
+        return Batch(self.images.index_select(0, rows), self.labels.index_select(0, rows))
+
+    @property
+    def classes(self) -> list[int]:
+        return [int(label) for label in self.labels.unique().tolist()]
+
+    def is_of(self, classes: Collection[int]) -> Tensor:
+        return torch.isin(self.labels, self.labels.new_tensor(list(classes)))
+
+    def split(self, size: int) -> list["Batch"]:
+        return [Batch(*pair) for pair in zip(self.images.split(size), self.labels.split(size), strict=True)]
 
 
 @dataclass(frozen=True)

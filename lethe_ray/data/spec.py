@@ -4,7 +4,7 @@ import pickle
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ from scipy.io.matlab import MatReadError
 
 from lethe_ray.data import catalog, formats
 from lethe_ray.data.arrays import Images, Integers, Listing, Source, stratified_rows
-from lethe_ray.errors import BadValue, NotDownloadedYet, NotThereYet, one_line
+from lethe_ray.errors import BadValue, Key, NotDownloadedYet, NotThereYet, one_line
 from lethe_ray.options import Count, Options
 from lethe_ray.storage import digest
 
@@ -51,6 +51,15 @@ class DataSpec(Options):
         if self.root is not None and self.name not in catalog.CATALOG:
             raise BadValue(("root",), f"has no effect with {self.name or 'npz'}. Remove it.")
         return self
+
+    @property
+    def class_count(self) -> int | None:
+        """Of a named data set, which need not be there yet."""
+        return {None: None, "cifar100": 100, "tiny_imagenet": 200}.get(self.name, 10)
+
+    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
+        paths = {key: locate(("data", key), path) for key in ("root", "npz") if (path := getattr(self, key))}
+        return self.model_copy(update=paths)
 
     def open(self, *, download: bool) -> "Selection":
         """Finds the data and reads its labels. Only a data set without a `root` is ever downloaded."""

@@ -55,13 +55,13 @@ class Blueprint:
 
     def build(self) -> Classifier:
         """The model before training, drawn from torch's global random state."""
-        model = self._empty()
+        model = self.empty()
         start = model.network.state_dict() | {name: torch.tensor(array) for name, array in self.pretrained.items()}
         model.network.load_state_dict(start)
         return model
 
     def restore(self, weights: bytes) -> Classifier:
-        model = self._empty()
+        model = self.empty()
         model.network.load_state_dict(safetensors.torch.load(weights))
         return model
 
@@ -76,7 +76,7 @@ class Blueprint:
             "crop_mode": "squash",
         }
         with torch.device("meta"):
-            own = getattr(self._empty().network, "pretrained_cfg", {})
+            own = getattr(self.empty().network, "pretrained_cfg", {})
         structure = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
         config = {
             "architecture": self.architecture,
@@ -88,7 +88,8 @@ class Blueprint:
         }
         return json.dumps(config, indent=1).encode()
 
-    def _empty(self) -> Classifier:
+    def empty(self) -> Classifier:
+        """With no weights loaded, so it can be made on the meta device."""
         return Classifier(create_network(self.architecture, num_classes=self.classes, **self.args), self)
 
 

@@ -49,6 +49,7 @@ class ModelSpec(Options):
         return Classifier(network, blueprint).to("meta")
 
     def blueprint(self, classes: int, *, download: bool) -> Blueprint:
+        """With 0 classes the model has no head, and gives its pooled features."""
         blueprint, network = self._outline(classes)
         if not self.pretrained:
             return blueprint
@@ -65,7 +66,7 @@ class ModelSpec(Options):
                 logits = network.eval()(torch.zeros(2, *shape))
         except Exception as error:  # timm checks its arguments by using them, so any error can come
             raise self._refusal(error) from error
-        if getattr(logits, "shape", None) != (2, classes):
+        if getattr(logits, "ndim", None) != 2 or (classes and logits.shape[1] != classes):
             raise BadValue(("args",), "this model does not give one row of logits for each image. Choose a classifier.")
         own = getattr(network, "pretrained_cfg", {})
         mean, std = (self._for_channels(key, own[key], shape[0]) for key in ("mean", "std"))

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from lethe_ray.data.arrays import Integers, stratified_rows
-from lethe_ray.errors import BadValue, suggest
+from lethe_ray.data.arrays import Integers, class_number, validation_rows
+from lethe_ray.errors import BadValue, under
 from lethe_ray.options import Number, Options
 from lethe_ray.training.context import derive_seed
 
@@ -36,13 +36,8 @@ class ForgetSpec(Options):
     def class_numbers(self, names: Sequence[str]) -> list[int]:
         numbers = set()
         for place, given in enumerate(self.classes or ()):
-            if isinstance(given, str) and given in names:
-                numbers.add(names.index(given))
-            elif type(given) is int and 0 <= given < len(names):
-                numbers.add(given)
-            else:
-                hint = suggest(given, names) if isinstance(given, str) else f"Use a number from 0 to {len(names) - 1}."
-                raise BadValue(("classes", place), f"the data has no such class. {hint}")
+            with under("classes", place):
+                numbers.add(class_number(given, names))
         return sorted(numbers)
 
 
@@ -62,9 +57,7 @@ class Partition:
 
     @classmethod
     def of(cls, labels: Integers, test_labels: Integers, names: Sequence[str], forget: ForgetSpec) -> "Partition":
-        if len(labels) < 10:
-            raise BadValue(("data",), f"{len(labels)} train images leave none for validation. Use 10 or more.")
-        validation = stratified_rows(labels, len(labels) // 10, seed=1)
+        validation = validation_rows(labels)
         trained = np.setdiff1d(np.arange(len(labels)), validation)
         try:
             classes = forget.class_numbers(names)

@@ -19,7 +19,7 @@ from lethe_ray.records import FORMAT_VERSION, Split, Yardsticks
 from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario
 from lethe_ray.storage import digest
 from lethe_ray.training.context import Context, Host, derive_seed
-from lethe_ray.training.loop import Diverged, fit, predict
+from lethe_ray.training.loop import Diverged, fit_images, predict
 from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.references import ReferenceCache, ReferenceEntry
 
@@ -57,6 +57,9 @@ class OneShot(Scenario):
             for name in YARDSTICKS.names
         ]
 
+    def epochs(self, method: Options) -> int:
+        return int(getattr(method, "epochs", 1))
+
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, host: Host) -> None:
         train = self._train(host)
         torch.manual_seed(derive_seed(self._training_seed(name), "weights"))
@@ -65,7 +68,7 @@ class OneShot(Scenario):
         context = Context(self._training_seed(name), host, augment=self.training.augment, monitor=monitor)
         diverged = None
         try:
-            fit(model, train[self._rows(name, seed)], self.training, context)
+            fit_images(model, train[self._rows(name, seed)], self.training, context)
         except Diverged as error:
             diverged = f"{error}. Lower scenario.training.lr"
         entry = ReferenceEntry(
@@ -107,7 +110,7 @@ class OneShot(Scenario):
             return Outcome("diverged", curves=context.curves, error=str(error))
         return Outcome("ok", metrics, context.curves, weights=model.serialise)
 
-    def export(self, weights: bytes, seed: int) -> dict[str, bytes]:
+    def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         parts = {"forget": self.partition.forget(seed), "validation": self.partition.validation}
         ids = {name: [self.dataset.train.ids[row] for row in rows] for name, rows in parts.items()}
         return {

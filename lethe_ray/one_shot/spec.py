@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal, Self
 
-from lethe_ray.data.spec import DataSpec, Selection
+from lethe_ray.data.spec import DataSpec
 from lethe_ray.errors import BadValue, Key, under
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.spec import LOCAL, ModelSpec
@@ -30,9 +30,8 @@ class OneShotSpec(ScenarioSpec):
     forget: ForgetSpec = ForgetSpec(fraction=0.1)
 
     def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        paths = {key: locate(("data", key), path) for key in ("root", "npz") if (path := getattr(self.data, key))}
         name = {"name": LOCAL + locate(("model", "name"), str(self.model.folder))} if self.model.folder else {}
-        parts = {"data": self.data.model_copy(update=paths), "model": self.model.model_copy(update=name)}
+        parts = {"data": self.data.with_paths(locate), "model": self.model.model_copy(update=name)}
         return self.model_copy(update=parts)
 
     def method_check(self, inputs: Inputs) -> Callable[[Options], str | None]:
@@ -48,7 +47,7 @@ class OneShotSpec(ScenarioSpec):
         self._partition(inputs)
 
     def prepare(self, inputs: Inputs) -> OneShot:
-        selection, partition = self._selection(inputs), self._partition(inputs)
+        selection, partition = inputs.selection(self.data), self._partition(inputs)
         channels = selection.source.train.channels
         if channels not in (1, self._skeleton(inputs).input_shape[0]):
             raise BadValue(("model", "args", "in_chans"), f"the images have {channels} channels. Use {channels}.")
@@ -65,10 +64,6 @@ class OneShotSpec(ScenarioSpec):
         with under("model"):
             return inputs.once(self.model.skeleton, repr(self.model))
 
-    def _selection(self, inputs: Inputs) -> Selection:
-        with under("data"):
-            return inputs.once(lambda: self.data.open(download=inputs.download), repr(self.data))
-
     def _partition(self, inputs: Inputs) -> Partition:
-        selection = self._selection(inputs)
+        selection = inputs.selection(self.data)
         return Partition.of(selection.train_labels, selection.test_labels, selection.source.class_names, self.forget)

@@ -2,10 +2,12 @@
 
 from statistics import fmean
 
+from lethe_ray.options import Options
 from lethe_ray.records import Manifest, Phase, Record
 from lethe_ray.report.standings import Trial, pick_winner
+from lethe_ray.scenario import Scenario
 from lethe_ray.search.history import History
-from lethe_ray.search.jobs import Candidate, epochs_of
+from lethe_ray.search.jobs import Candidate
 from lethe_ray.search.plan import Contender
 from lethe_ray.search.study import Study
 from lethe_ray.storage import digest
@@ -13,18 +15,21 @@ from lethe_ray.training.context import derive_seed
 
 
 class Contest:
-    def __init__(self, scenario: str, contender: Contender, sampler: str, manifest: Manifest, history: History) -> None:
-        self.scenario = scenario
+    def __init__(
+        self, scenario: Scenario, contender: Contender, sampler: str, manifest: Manifest, history: History
+    ) -> None:
+        self.scenario = scenario.key
+        self._epochs = scenario.epochs
         self.contender = contender
         self.candidates: dict[str, Candidate] = {}
         self.open: dict[str, Candidate] = {}
         """Candidates that lack a run on some search seed."""
-        self.typical_epochs = fmean(map(epochs_of, contender.space.samples()))
+        self.typical_epochs = fmean(map(scenario.epochs, contender.space.samples()))
         self._manifest = manifest
         self._budget = contender.budget
         self._runs: dict[str, dict[tuple[Phase, int], Record]] = {}
         own, set_aside = (
-            [record for record in records if (record.scenario, record.method) == (scenario, contender.label)]
+            [record for record in records if (record.scenario, record.method) == (scenario.key, contender.label)]
             for records in (history.adopted, history.set_aside)
         )
         # Trials that are set aside keep their numbers, because they return if the file is changed back.
@@ -36,7 +41,7 @@ class Contest:
             assert record.trial is not None
             if record.trial not in self.candidates:
                 options = contender.space.method.parse(record.params)
-                self._enter(Candidate(contender.label, contender.type, record.trial, record.number or 0, options))
+                self._enter(record.trial, record.number or 0, options)
                 self._study.add({name: getattr(options, name) for name in contender.space.searched})
             if record.status != "failed":  # a failed run is tried again at each start
                 self.add(record)
@@ -57,7 +62,7 @@ class Contest:
         options = self.contender.space.build(point)
         trial = digest([self.contender.type, options.model_dump()])
         number = self._numbers.setdefault(trial, max(self._numbers.values(), default=-1) + 1)
-        return self._enter(Candidate(self.contender.label, self.contender.type, trial, number, options))
+        return self._enter(trial, number, options)
 
     def add(self, record: Record) -> None:
         assert record.trial is not None
@@ -78,7 +83,8 @@ class Contest:
     def leader(self) -> Trial | None:
         return pick_winner(self.trials(), self._manifest)
 
-    def _enter(self, candidate: Candidate) -> Candidate:
+    def _enter(self, trial: str, number: int, options: Options) -> Candidate:
+        candidate = Candidate(self.contender.label, self.contender.type, trial, number, options, self._epochs(options))
         self.candidates[candidate.id] = self.open[candidate.id] = candidate
         self._runs[candidate.id] = {}
         return candidate

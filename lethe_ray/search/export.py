@@ -21,9 +21,8 @@ def export_winners(plan: Plan, standings: Standings, workshop: Workshop) -> None
             run = winner.exported_run(standings.manifest) if winner else None
             if run is None or not folder.weights.exists(SweepFolder.weights_name(run.id)):
                 continue
-            files = workshop.scenarios[entry.key].export(
-                folder.weights.read(SweepFolder.weights_name(run.id)), run.seed
-            )
+            weights = folder.weights.read(SweepFolder.weights_name(run.id))
+            files = workshop.scenarios[entry.key].export(weights, run.seed, workshop.cache)
             files["sweep.yaml"] = _repeat(plan, entry.settings, run).encode()
             place = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
             for name, content in files.items():

@@ -36,15 +36,11 @@ class Candidate:
     id: str
     number: int
     options: Options
+    epochs: int
 
 
 def record_id(scenario: str, method: str, trial: str | None, phase: Phase, seed: int) -> str:
     return digest([scenario, method, trial, phase, seed])
-
-
-def epochs_of(options: Options) -> int:
-    """The measure of work from which the time left is estimated."""
-    return int(getattr(options, "epochs", 1))
 
 
 @dataclass(frozen=True)
@@ -127,7 +123,7 @@ class RunMethod(Job):
 
     @property
     def epochs(self) -> int:
-        return epochs_of(self.candidate.options)
+        return self.candidate.epochs
 
     def run(self, workshop: Workshop, host: Host) -> None:
         scenario = workshop.scenarios[self.scenario]
@@ -179,6 +175,8 @@ def _record(job: Job, phase: Phase, method: str, outcome: Outcome, workshop: Wor
         status=outcome.status,
         metrics=outcome.metrics,
         curves=outcome.curves,
+        grids=outcome.grids,
+        caveats=outcome.caveats,
         error=outcome.error,
         finished_at=time.time(),
         environment=environment,

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from lethe_ray.continual.spec import ContinualSpec
 from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, show, suggest, under
 from lethe_ray.one_shot.spec import OneShotSpec
 from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
@@ -17,7 +18,7 @@ from lethe_ray.search.space import Space
 from lethe_ray.storage import Folder, digest, file_name
 from lethe_ray.training.references import ReferenceCache
 
-SCENARIO_TYPES: dict[str, type[ScenarioSpec]] = {"one_shot": OneShotSpec}
+SCENARIO_TYPES: dict[str, type[ScenarioSpec]] = {"one_shot": OneShotSpec, "continual": ContinualSpec}
 MAX_SCENARIOS = 100
 ONLY_SCENARIO = "default"
 
@@ -77,13 +78,8 @@ class Plan:
             kind = type(cases[0].spec)
             _check_labels(list(settings.methods), kind)
             contenders = [_contender(label, entry or {}, kind, settings) for label, entry in settings.methods.items()]
-            for section in ("objectives", "require"):
-                for metric in getattr(settings.search, section) or ():
-                    if metric not in kind.metrics:
-                        raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, kind.metrics)}")
-        return cls(
-            name, storage, settings, cases, contenders, dict(settings.search.objectives or kind.default_objectives)
-        )
+            objectives = _objectives(settings, cases)
+        return cls(name, storage, settings, cases, contenders, objectives)
 
     @property
     def folder(self) -> SweepFolder:
@@ -199,7 +195,24 @@ def _scenario_spec(document: Document) -> ScenarioSpec:
     kind = section.get("type", "one_shot")
     if not isinstance(kind, str) or kind not in SCENARIO_TYPES:
         raise BadValue(("type",), f"unknown scenario type. {suggest(kind, SCENARIO_TYPES)}")
+    for key in (key for key in section if key not in SCENARIO_TYPES[kind].model_fields):
+        for title, other in SCENARIO_TYPES.items():
+            if key in other.model_fields:
+                raise BadValue((key,), f"belongs to a scenario of type {title}. Remove it, or set scenario.type.")
     return SCENARIO_TYPES[kind].parse(section).with_paths(lambda key, path: document.locate(("scenario", *key), path))
+
+
+def _objectives(settings: Settings, cases: list[Case]) -> dict[str, Direction]:
+    kind = type(cases[0].spec)
+    unmeasured = {metric: reason for case in cases for metric, reason in case.spec.unmeasured().items()}
+    for section in ("objectives", "require"):
+        for metric in getattr(settings.search, section) or ():
+            if metric not in kind.metrics:
+                raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, kind.metrics)}")
+            if metric in unmeasured:
+                raise BadValue(("search", section, metric), f"cannot be measured: {unmeasured[metric]}. Remove it.")
+    defaults = {metric: way for metric, way in kind.default_objectives.items() if metric not in unmeasured}
+    return dict(settings.search.objectives or defaults)
 
 
 def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:
@@ -219,9 +232,11 @@ def _contender(label: str, entry: dict[str, Any], kind: type[ScenarioSpec], sett
         name = entry.get("type", label)
         if not isinstance(name, str) or name not in kind.methods:
             labelled = "" if "type" in entry else " To keep this as a label, add `type`."
-            raise BadValue(
-                ("type",) if "type" in entry else (), f"unknown method. {suggest(name, kind.methods)}{labelled}"
-            )
+            problem = f"unknown method. {suggest(name, kind.methods)}{labelled}"
+            for title, other in SCENARIO_TYPES.items():
+                if isinstance(name, str) and name in other.methods:
+                    problem = f"{name} needs a scenario of type {title}. This one takes: {', '.join(kind.methods)}."
+            raise BadValue(("type",) if "type" in entry else (), problem)
         space = Space.parse(kind.methods[name], {key: value for key, value in entry.items() if key != "type"})
         grid = settings.search.sampler == "grid"
         if grid:

@@ -34,8 +34,8 @@ class Schedule:
         self.broken: dict[str, str] = {}
         """Why a scenario, by key, has no reference models."""
         self.contests = {
-            (key, contender.label): Contest(key, contender, plan.settings.search.sampler, manifest, history)
-            for key in workshop.scenarios
+            (key, contender.label): Contest(scenario, contender, plan.settings.search.sampler, manifest, history)
+            for key, scenario in workshop.scenarios.items()
             for contender in plan.contenders
         }
         self._note = note
@@ -94,9 +94,8 @@ class Schedule:
     def backlog(self) -> Backlog:
         references: dict[str, int] = {}
         measurements = 0
-        for scenario, phase, seed in self._unmeasured("search", "final"):
-            jobs = self._groundwork(scenario, phase, seed)
-            references |= {job.id: job.epochs for job in jobs if isinstance(job, TrainReference)}
+        for scenario, _, seed in self._unmeasured("search", "final"):
+            references |= {one.key: one.epochs for one in self._untrained(scenario, seed)}
             measurements += 1
         runs, epochs = 0, 0.0
         for contest in self._live_contests():
@@ -175,12 +174,16 @@ class Schedule:
         return self.records[run].metrics if run in self.records else {}
 
     def _groundwork(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
-        untrained = [one for one in self._references[scenario, seed] if not self._is_trained(scenario, one)]
-        if scenario in self.broken:
+        if untrained := self._untrained(scenario, seed):
+            keys = {one.key for one in untrained}
+            return [TrainReference(scenario, seed, one) for one in untrained if keys.isdisjoint(one.needs)]
+        if scenario in self.broken or self._is_measured(scenario, phase, seed):
             return []
-        if untrained:
-            return [TrainReference(scenario, seed, reference) for reference in untrained]
-        return [] if self._is_measured(scenario, phase, seed) else [MeasureReferences(scenario, seed, phase)]
+        return [MeasureReferences(scenario, seed, phase)]
+
+    def _untrained(self, scenario: str, seed: int) -> list[Reference]:
+        untrained = [one for one in self._references[scenario, seed] if not self._is_trained(scenario, one)]
+        return [] if scenario in self.broken else untrained
 
     def _is_trained(self, scenario: str, reference: Reference) -> bool:
         if reference.key not in self._trained:

@@ -3,8 +3,9 @@
 import io
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from torch import nn
 from lethe_ray.records import Curves
 from lethe_ray.storage import digest
 
+_CPU = torch.device("cpu")
+
 
 @dataclass(frozen=True)
 class Host:
     """What a runner lends to a job."""
 
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = _CPU
     on_epoch: Callable[[int, Curves, Callable[[], bytes]], None] = lambda epochs, curves, checkpoint: None
     """Gets the epochs done, the curves so far, and a function that makes a checkpoint if the runner wants one."""
     checkpoint: bytes | None = None
@@ -48,21 +51,39 @@ class Context:
         self._monitor = monitor
         self._epochs = 0
         self._earlier_seconds = 0.0
-        self._stage = -1
         self._stages: list[dict[str, Any]] = []
+        self._settled: tuple[int, dict[str, Any]] | None = None
         if self._host.checkpoint is not None:
-            saved = torch.load(io.BytesIO(self._host.checkpoint), map_location="cpu", weights_only=True)
+            saved = _load(self._host.checkpoint, _CPU)
             self._stages, self.curves = saved["stages"], saved["curves"]
             self._epochs, self._earlier_seconds = saved["epochs"], saved["seconds"]
+            self._settled = saved.get("settled")
         torch.manual_seed(derive_seed(seed, "start"))
-        self._started = self._now()
+        self._stage = self._settled[0] if self._settled else -1
+        self._started: float | None = self._now()
+
+    @property
+    def device(self) -> torch.device:
+        return self._host.device
 
     @property
     def seconds(self) -> float:
         """Time spent so far, less that of monitoring, reporting and checkpoints."""
-        return self._earlier_seconds + self._now() - self._started
+        return self._earlier_seconds + (0 if self._started is None else self._now() - self._started)
 
-    def begin_stage(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._earlier_seconds, self._started = self.seconds, None
+        try:
+            yield
+        finally:
+            self._started = self._now()
+
+    def reseed(self, purpose: str) -> None:
+        """Comes before any draw between two stages, so that a run which goes on from a checkpoint draws the same."""
+        torch.manual_seed(derive_seed(self.seed, self._stage, purpose))
+
+    def begin_stage(self, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> int:
         """Starts the next `fit`, and returns how many of its epochs a checkpoint has already done."""
         self._stage += 1
         if self._stage == len(self._stages):
@@ -70,7 +91,8 @@ class Context:
         saved = self._stages[self._stage]
         if saved["epochs"]:
             model.load_state_dict(saved["model"])
-            optimizer.load_state_dict(saved["optimizer"])
+            if optimizer is not None:
+                optimizer.load_state_dict(saved["optimizer"])
         return int(saved["epochs"])
 
     def begin_epoch(self, epoch: int) -> torch.Generator:
@@ -78,26 +100,53 @@ class Context:
         torch.manual_seed(derive_seed(self.seed, self._stage, epoch, "model"))
         return torch.Generator().manual_seed(derive_seed(self.seed, self._stage, epoch, "data"))
 
-    def end_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer, values: dict[str, float]) -> None:
-        self._earlier_seconds = self.seconds
-        self._epochs += 1
-        self._stages[self._stage]["epochs"] += 1
-        for name, value in (values | self._monitor()).items():
-            if math.isfinite(value):
-                self.curves.setdefault(name, []).append((self._epochs, float(f"{value:.6g}")))
-        self._host.on_epoch(self._epochs, self.curves, lambda: self._checkpoint(model, optimizer))
-        self._started = self._now()
+    def end_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer | None, values: dict[str, float]) -> None:
+        def checkpoint() -> bytes:
+            # Earlier stages keep their last weights, so what a method computes between two fits comes out the same.
+            state = {"model": model.state_dict(), "optimizer": optimizer and optimizer.state_dict()}
+            self._stages[self._stage] |= _copy(state, _CPU)
+            return self._checkpoint()
 
-    def _checkpoint(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> bytes:
-        # Earlier stages keep their last weights, so what a method computes between two fits comes out the same.
-        weights = {name: value.detach().to("cpu", copy=True) for name, value in model.state_dict().items()}
-        self._stages[self._stage] |= {"model": weights, "optimizer": optimizer.state_dict()}
-        state = {"stages": self._stages, "curves": self.curves, "epochs": self._epochs}
-        buffer = io.BytesIO()
-        torch.save(state | {"seconds": self._earlier_seconds}, buffer)
-        return buffer.getvalue()
+        with self.paused():
+            self._epochs += 1
+            self._stages[self._stage]["epochs"] += 1
+            for name, value in (values | self._monitor()).items():
+                if math.isfinite(value):
+                    self.curves.setdefault(name, []).append((self._epochs, float(f"{value:.6g}")))
+            self._host.on_epoch(self._epochs, self.curves, checkpoint)
+
+    def settle(self, state: dict[str, Any]) -> None:
+        """Offers a checkpoint in which `state` takes the place of all the stages so far, as it does in later ones."""
+        with self.paused():
+            self._settled = self._stage, _copy(state, _CPU)
+            self._stages[: self._stage + 1] = [{"epochs": 0} for _ in range(self._stage + 1)]
+            self._host.on_epoch(self._epochs, self.curves, self._checkpoint)
+
+    def settled(self) -> dict[str, Any] | None:
+        """The state last given to `settle`. A method that gets one must go on from that point."""
+        with self.paused():
+            return _copy(self._settled[1], self.device) if self._settled else None
+
+    def _checkpoint(self) -> bytes:
+        state = {"stages": self._stages, "curves": self.curves, "epochs": self._epochs, "settled": self._settled}
+        return _save(state | {"seconds": self.seconds})
 
     def _now(self) -> float:
-        if self._host.device.type == "cuda":
-            torch.cuda.synchronize(self._host.device)
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
         return time.perf_counter()
+
+
+def _save(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return buffer.getvalue()
+
+
+def _load(content: bytes, device: torch.device) -> dict[str, Any]:
+    state: dict[str, Any] = torch.load(io.BytesIO(content), map_location=device, weights_only=True)
+    return state
+
+
+def _copy(state: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return _load(_save(state), device)

@@ -1,67 +1,126 @@
 """The one `fit` and the one `predict`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from lethe_ray.data.images import Batch, ImageSet, crop_and_flip, to_input
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.context import Context
+from lethe_ray.training.graphs import RepeatedStep
 from lethe_ray.training.recipe import Recipe
 
-Loss = Callable[[Classifier, Batch], Tensor]
-_INFERENCE_BATCH = 256
+Model = TypeVar("Model", bound=nn.Module)
+INFERENCE_BATCH = 256
 
 
 class Diverged(ArithmeticError):
     """The loss or the logits are no longer finite. This is a result, not a fault."""
 
 
-def cross_entropy(model: Classifier, batch: Batch) -> Tensor:
+class Stream(Protocol):
+    """The batches of each epoch."""
+
+    uniform: ClassVar[bool]
+    """Whether all have one shape. A GPU then repeats a recorded step, so the loss must never wait for the device."""
+
+    @property
+    def steps(self) -> int: ...
+
+    def epoch(self, generator: torch.Generator) -> Iterable[Batch]: ...
+
+
+def cross_entropy(model: nn.Module, batch: Batch) -> Tensor:
     return F.cross_entropy(model(batch.images), batch.labels)
 
 
 def fit(
-    model: Classifier,
-    images: ImageSet,
+    model: Model,
+    stream: Stream,
     recipe: Recipe,
     context: Context,
     *,
-    loss: Loss = cross_entropy,
+    loss: Callable[[Model, Batch], Tensor] = cross_entropy,
     curve: str = "cross_entropy",
+    optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
-    """Minimises `loss` in place, with a new optimizer and schedule. Each epoch sees each image once."""
-    optimizer = recipe.make_optimizer(model.parameters())
-    steps = math.ceil(len(images) / recipe.batch_size)
-    for epoch in range(context.begin_stage(model, optimizer), recipe.epochs):
+    """Minimises `loss` in place, with a new schedule. The optimizer is new too, unless one is given to go on with."""
+    optimizer = optimizer or recipe.make_optimizer(model.parameters())
+    total = torch.zeros((), device=context.device)
+
+    def descend(batch: Batch) -> None:
+        optimizer.zero_grad()
+        value = loss(model, batch)
+        value.backward()
+        optimizer.step()
+        total.add_(value.detach(), alpha=len(batch))
+
+    first = context.begin_stage(model, optimizer)
+    take_step = RepeatedStep(descend, optimizer) if stream.uniform else descend
+    for epoch in range(first, recipe.epochs):
         generator = context.begin_epoch(epoch)
-        shuffled = images[torch.randperm(len(images), generator=generator)]
-        total = torch.zeros((), device=images.pool.device)
+        total.zero_()
+        seen = 0
         model.train()
-        for step, part in enumerate(shuffled.batches(recipe.batch_size), start=epoch * steps):
+        for step, batch in enumerate(stream.epoch(generator), start=epoch * stream.steps):
             for group in optimizer.param_groups:
-                group["lr"] = recipe.rate(step, recipe.epochs * steps)
-            pixels = crop_and_flip(part.pixels, generator) if context.augment else part.pixels
-            value = loss(model, Batch(to_input(pixels, model.input_shape), part.labels))
-            optimizer.zero_grad()
-            value.backward()
-            optimizer.step()
-            total += value.detach() * len(part)
-        mean = total.item() / len(images)
+                group["lr"] = recipe.rate(step, recipe.epochs * stream.steps)
+            take_step(batch)
+            seen += len(batch)
+        mean = total.item() / seen
         if not math.isfinite(mean):
             raise Diverged(f"the {curve} loss became {mean} in epoch {epoch + 1}")
         context.end_epoch(model, optimizer, {f"loss/{curve}": mean})
 
 
-@torch.no_grad()
+@dataclass(frozen=True)
+class _Shuffled:
+    uniform: ClassVar[bool] = False
+
+    images: ImageSet
+    batch_size: int
+    shape: tuple[int, int, int]
+    augment: bool
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(len(self.images) / self.batch_size)
+
+    def epoch(self, generator: torch.Generator) -> Iterator[Batch]:
+        for part in self.images[torch.randperm(len(self.images), generator=generator)].batches(self.batch_size):
+            pixels = crop_and_flip(part.pixels, generator) if self.augment else part.pixels
+            yield Batch(to_input(pixels, self.shape), part.labels)
+
+
+def fit_images(
+    model: Classifier,
+    images: ImageSet,
+    recipe: Recipe,
+    context: Context,
+    *,
+    loss: Callable[[Classifier, Batch], Tensor] = cross_entropy,
+    curve: str = "cross_entropy",
+) -> None:
+    """`fit`, with epochs that see each image once."""
+    stream = _Shuffled(images, recipe.batch_size, model.input_shape, context.augment)
+    fit(model, stream, recipe, context, loss=loss, curve=curve)
+
+
 def predict(model: Classifier, images: ImageSet) -> Tensor:
     """Logits on the CPU, in evaluation mode and without augmentation."""
+    return outputs(model, (to_input(part.pixels, model.input_shape) for part in images.batches(INFERENCE_BATCH)))
+
+
+@torch.no_grad()
+def outputs(model: nn.Module, inputs: Iterable[Tensor]) -> Tensor:
+    """`predict`, for batches that are ready for the model."""
     model.eval()
-    parts = [model(to_input(part.pixels, model.input_shape)) for part in images.batches(_INFERENCE_BATCH)]
-    logits = torch.cat(parts).cpu()
+    logits = torch.cat([model(part) for part in inputs]).cpu()
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     return logits

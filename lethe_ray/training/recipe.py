@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field
 
-from lethe_ray.options import Count, Number, Options, Positive
+from lethe_ray.options import Count, NonNegative, Number, Options, Positive
 
 OptimizerName = Literal["sgd", "adam", "adamw"]
+ScheduleName = Literal["constant", "cosine", "one_cycle"]
 _WARM_UP = 0.3
 
 
@@ -18,8 +19,8 @@ class Recipe(Options):
     lr: Positive = 1e-3
     momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.9
     """For Adam and AdamW this is beta 1."""
-    weight_decay: Annotated[Number, Field(ge=0)] = 5e-4
-    schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
+    weight_decay: NonNegative = 5e-4
+    schedule: ScheduleName = "constant"
     epochs: Count = 10
     batch_size: Count = 128
 

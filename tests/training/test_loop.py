@@ -7,7 +7,7 @@ from support import build_model, random_images, weights_of
 
 from lethe_ray.one_shot.methods.lethevit import LetheViT
 from lethe_ray.training.context import Context, Host
-from lethe_ray.training.loop import Diverged, cross_entropy, fit, predict
+from lethe_ray.training.loop import Diverged, cross_entropy, fit_images, predict
 from lethe_ray.training.recipe import Recipe
 
 
@@ -22,7 +22,7 @@ def test_two_steps_of_sgd_match_the_update_written_out():
             for parameter, gradient, velocity in zip(expected.parameters(), gradients, velocities, strict=True):
                 velocity.copy_(0.8 * velocity + gradient + 0.1 * parameter)
                 parameter -= rate * velocity
-    fit(model, images, Recipe(lr=0.5, momentum=0.8, weight_decay=0.1, schedule="cosine", epochs=2), Context(0))
+    fit_images(model, images, Recipe(lr=0.5, momentum=0.8, weight_decay=0.1, schedule="cosine", epochs=2), Context(0))
     torch.testing.assert_close(weights_of(model), weights_of(expected))
 
 
@@ -52,7 +52,7 @@ def test_each_epoch_sees_each_image_once_in_a_new_order():
         seen.append(batch.labels.tolist())
         return cross_entropy(model, batch)
 
-    fit(build_model(classes=10), random_images(10, 10), Recipe(epochs=2, batch_size=4), Context(0), loss=loss)
+    fit_images(build_model(classes=10), random_images(10, 10), Recipe(epochs=2, batch_size=4), Context(0), loss=loss)
     assert [len(labels) for labels in seen] == [4, 4, 2, 4, 4, 2]
     first, second = ([label for labels in epoch for label in labels] for epoch in (seen[:3], seen[3:]))
     assert sorted(first) == sorted(second) == list(range(10))
@@ -61,7 +61,7 @@ def test_each_epoch_sees_each_image_once_in_a_new_order():
 
 def test_a_loss_that_is_not_finite_is_divergence():
     with pytest.raises(Diverged, match="cross_entropy loss became nan"):
-        fit(build_model(), random_images(8), Recipe(lr=1e30, batch_size=2), Context(0))
+        fit_images(build_model(), random_images(8), Recipe(lr=1e30, batch_size=2), Context(0))
 
 
 def test_logits_that_are_not_finite_are_divergence():
@@ -103,5 +103,5 @@ def test_seconds_leave_out_monitoring_and_reporting(monkeypatch):
 
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
     context = Context(0, Host(on_epoch=lambda *_: spend(100)), monitor=lambda: spend(10))
-    fit(build_model(), random_images(4), Recipe(epochs=3), context, loss=loss)
+    fit_images(build_model(), random_images(4), Recipe(epochs=3), context, loss=loss)
     assert (now[0], context.seconds) == (333, 3)

@@ -4,10 +4,10 @@ from lethe_ray.data.images import ImageSet
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.training.context import Context
-from lethe_ray.training.loop import fit
+from lethe_ray.training.loop import fit_images
 from lethe_ray.training.recipe import Recipe
 
 
 class FineTune(Method, Recipe):
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
-        fit(model, retain, self, context)
+        fit_images(model, retain, self, context)

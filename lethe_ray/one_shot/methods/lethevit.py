@@ -28,7 +28,7 @@ from lethe_ray.models.classifier import Classifier
 from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.options import Integer, Number, Positive
 from lethe_ray.training.context import Context
-from lethe_ray.training.loop import fit
+from lethe_ray.training.loop import fit_images
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
 
@@ -51,8 +51,8 @@ class LetheViT(Method, Recipe):
             return contrastive_loss(model(batch.images), positive, negative, self.tau)
 
         contrast = self.model_copy(update={"epochs": self.cl_epochs, "lr": self.cl_lr, "optimizer": self.cl_optimizer})
-        fit(model, forget, contrast, context, loss=loss, curve="contrastive")
-        fit(model, retain, self.model_copy(update={"epochs": self.epochs - self.cl_epochs}), context)
+        fit_images(model, forget, contrast, context, loss=loss, curve="contrastive")
+        fit_images(model, retain, self.model_copy(update={"epochs": self.epochs - self.cl_epochs}), context)
 
     def masked_patches(self, grid: PatchGrid) -> int:
         """k = floor(rho N), in exact arithmetic: as floats, 0.29 * 100 falls short of 29."""

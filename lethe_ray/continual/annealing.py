@@ -1,0 +1,44 @@
+"""The control of Adiabatic Replay's neighbourhood radius, sigma, as in its authors' code."""
+
+import math
+from dataclasses import dataclass, field
+
+_FLOOR = 0.01
+_SETTLED = 0.011
+_SLOWING = 0.5
+_PATIENCE = 128
+
+
+@dataclass
+class Annealing:
+    """Shrinks sigma whenever the later half of a phase gained less than half as much as its earlier half."""
+
+    sigma: float
+    decay: float
+    losses: list[float] = field(default_factory=list)
+    """The mean loss of each window since sigma last shrank. A new task does not clear it."""
+    idle_epochs: int = 0
+
+    def restart(self, sigma: float) -> None:
+        self.sigma, self.idle_epochs = max(sigma, _FLOOR), 0
+
+    def observe(self, loss: float) -> bool:
+        """Takes a window's mean loss, and returns whether sigma shrank."""
+        self.losses.append(loss)
+        if len(self.losses) < 3:
+            return False
+        middle = self.losses[(len(self.losses) - 1) // 2]
+        earlier, later = self.losses[0] - middle, middle - loss
+        if earlier and later / earlier >= _SLOWING:
+            return False
+        self.losses = [loss]
+        self.restart(self.decay * self.sigma)
+        return True
+
+    @property
+    def finished(self) -> bool:
+        return self.sigma <= _SETTLED or self.idle_epochs >= _PATIENCE
+
+    @property
+    def shrinks_left(self) -> int:
+        return max(0, math.ceil(math.log(_SETTLED / self.sigma, self.decay)))

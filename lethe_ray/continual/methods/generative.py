@@ -1,0 +1,85 @@
+"""What DGR and Selective Amnesia share: a conditional VAE that replays the retained classes to a solver."""
+
+import math
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from lethe_ray.continual.methods.base import BatchSize, ReplayMethod
+from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod, Training
+from lethe_ray.continual.setting import Paper, Setting
+from lethe_ray.continual.stream import Mixture
+from lethe_ray.data.images import Batch
+from lethe_ray.models.cvae import ConditionalVAE
+from lethe_ray.options import Count, Positive
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import fit
+from lethe_ray.training.recipe import OptimizerName, ScheduleName
+
+
+class GenerativeMethod(ReplayMethod, NetworkMethod):
+    """The training options are the solver's. The generator uses Adam."""
+
+    optimizer: OptimizerName = "sgd"
+    lr: Positive = 1e-3
+    batch_size: BatchSize = 128
+    samples_per_class: Count | None = None
+    """Generated for each retained class. By default as many as the learn task has samples."""
+    generator_lr: Positive = 1e-4
+    generator_schedule: ScheduleName = "constant"
+    generator_epochs: Count | None = None
+    latent_size: Count | None = None
+
+    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+        return (self.epochs or SOLVER_EPOCHS) + (self.generator_epochs or paper.epochs)
+
+
+SOLVER_EPOCHS = 100
+"""On every kind of data."""
+
+
+class GenerativeLearner(NetworkLearner):
+    """A learn task trains the VAE and then the solver, on batches that give every class the same share."""
+
+    def __init__(self, options: GenerativeMethod, setting: Setting, context: Context) -> None:
+        super().__init__(options, setting.solver, setting, context)
+        paper = setting.paper
+        self.options = options
+        self.recipe = options.recipe(SOLVER_EPOCHS)
+        latent = options.latent_size or paper.vae_latent
+        self.vae = ConditionalVAE(setting.shape, setting.classes, paper.vae_widths, latent).to(context.device)
+        self.vae_recipe = Training(
+            lr=options.generator_lr, schedule=options.generator_schedule, epochs=options.generator_epochs
+        ).recipe(paper.epochs)
+        self.vae_optimizer = self.vae_recipe.make_optimizer(self.vae.parameters())
+        self.parts |= {"vae": self.vae, "vae_optimizer": self.vae_optimizer}
+
+    def _train(self, task: Batch) -> None:
+        replay = self._replay(default_per_class=len(task)) if self.retained else None
+        share = len(self.retained) / (len(self.retained) + len(task.classes))
+        stream = Mixture(task, self.recipe.batch_size, replay, share)
+        self._fit_vae(stream)
+        self._fit(stream)
+
+    def _fit_vae(self, stream: Mixture) -> None:
+        fit(self.vae, stream, self.vae_recipe, self.context, loss=elbo, curve="vae", optimizer=self.vae_optimizer)
+
+    def _rehearsal(self) -> Mixture:
+        classes = len(self.retained)
+        replay = self._replay(default_per_class=math.ceil(self.options.rehearsal_samples(classes) / classes))
+        return Mixture(replay, self.recipe.batch_size, steps=self.options.rehearsal_steps(classes))
+
+    def _replay(self, default_per_class: int) -> Batch:
+        self.replayed = len(self.retained) * (self.options.samples_per_class or default_per_class)
+        return self._generate(self.retained, self.replayed)
+
+    def _generate(self, classes: Collection[int], count: int) -> Batch:
+        """The classes in equal parts. A sample's label is the one that it was generated from."""
+        self.context.reseed("generate")
+        labels = torch.tensor(sorted(classes))[torch.arange(count) % len(classes)].to(self.context.device)
+        return Batch(self.vae.generate(labels), labels)
+
+
+def elbo(vae: ConditionalVAE, batch: Batch) -> Tensor:
+    return vae.losses(batch.images, batch.labels).mean()

@@ -1,0 +1,68 @@
+"""What the methods share that train a neural network: its options, and a learner that holds it."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from lethe_ray.continual.methods.base import Learner, Method
+from lethe_ray.continual.setting import Paper, Setting
+from lethe_ray.continual.stream import Mixture
+from lethe_ray.data.images import Batch
+from lethe_ray.models.networks import NetworkName, build_network, initialise
+from lethe_ray.options import Count, NonNegative, Number, Options, Positive
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import cross_entropy, fit
+from lethe_ray.training.recipe import OptimizerName, Recipe, ScheduleName
+
+Share = Annotated[Number, Field(ge=0, lt=1)]
+
+
+class Training(Options):
+    """The defaults are those of Replay-To-Suppress, section 5.1."""
+
+    optimizer: OptimizerName = "adam"
+    lr: Positive = 1e-4
+    momentum: Share | None = None
+    """By default none for SGD, and a beta 1 of 0.9 for Adam."""
+    weight_decay: NonNegative = 0.0
+    schedule: ScheduleName = "constant"
+    epochs: Count | None = None
+    batch_size: Count = 128
+
+    def recipe(self, epochs: int) -> Recipe:
+        """`epochs` is the default."""
+        momentum = (0.0 if self.optimizer == "sgd" else 0.9) if self.momentum is None else self.momentum
+        given = self.model_dump(include=set(Recipe.model_fields))
+        return Recipe.parse(given | {"epochs": self.epochs or epochs, "momentum": momentum})
+
+
+class NetworkMethod(Method, Training):
+    dropout: Share = 0.0
+    """After each hidden dense layer."""
+
+    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+        return self.epochs or paper.epochs
+
+
+class NetworkLearner(Learner):
+    """One output for each of the data's classes. Weights and optimizer state carry over from task to task."""
+
+    def __init__(self, options: NetworkMethod, name: NetworkName, setting: Setting, context: Context) -> None:
+        super().__init__(setting, context)
+        self.recipe = options.recipe(setting.paper.epochs)
+        self.model = build_network(name, setting.shape, setting.classes, options.dropout).to(context.device)
+        self.optimizer = self.recipe.make_optimizer(self.model.parameters())
+        self.parts = {"model": self.model, "optimizer": self.optimizer}
+
+    def network(self) -> nn.Sequential:
+        return self.model
+
+    def _fit(self, stream: Mixture, loss: Callable[[nn.Module, Batch], Tensor] = cross_entropy) -> None:
+        fit(self.model, stream, self.recipe, self.context, loss=loss, curve="classifier", optimizer=self.optimizer)
+
+    def _reset_readout(self) -> None:
+        self.context.reseed("read-out")
+        initialise(self.model[-1])
+        self.optimizer.state.clear()

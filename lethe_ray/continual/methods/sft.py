@@ -1,0 +1,33 @@
+"""SFT: train on each learn task in turn, with nothing to protect earlier ones (Replay-To-Suppress, section 5.1).
+
+A suppress task trains nothing. The authors' code trains on the very classes that it is to suppress, which we take
+for a slip.
+"""
+
+from lethe_ray.continual.methods.base import Learner
+from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod, Share
+from lethe_ray.continual.setting import Setting
+from lethe_ray.continual.stream import Mixture
+from lethe_ray.data.images import Batch
+from lethe_ray.options import Positive
+from lethe_ray.training.context import Context
+
+
+class SequentialFineTune(NetworkMethod):
+    dropout: Share = 0.3
+    later_lr_factor: Positive = 0.1
+    """Multiplies `lr` in every task but the first."""
+
+    def learner(self, setting: Setting, context: Context) -> Learner:
+        return _Learner(self, setting, context)
+
+
+class _Learner(NetworkLearner):
+    def __init__(self, options: SequentialFineTune, setting: Setting, context: Context) -> None:
+        super().__init__(options, setting.network, setting, context)
+        self.options = options
+
+    def _train(self, task: Batch) -> None:
+        if self.tasks_learned:
+            self.recipe = self.recipe.model_copy(update={"lr": self.options.lr * self.options.later_lr_factor})
+        self._fit(Mixture(task, self.recipe.batch_size))

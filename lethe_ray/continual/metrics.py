@@ -1,0 +1,59 @@
+"""Retention and suppression (Replay-To-Suppress, section 5.3), from the accuracy of each class after each task."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from lethe_ray.continual.tasks import Tasks
+from lethe_ray.records import Metric
+
+ByClass = Mapping[int, float]
+
+OF_REQUESTS = ("suppression", "suppression_from_request", "suppressed_acc")
+"""The metrics that a sequence without a suppress task does not have."""
+METRICS = {
+    "retention": Metric(description="Final accuracy on the classes that are retained.", headline=True, decimals=3),
+    "suppression": Metric(
+        description="How far accuracy on a suppress task's classes ends below its peak, averaged over those tasks.",
+        headline=True,
+        decimals=3,
+    ),
+    "suppression_from_request": Metric(
+        description="The same from just before the request, so that earlier forgetting earns nothing.", decimals=3
+    ),
+    "suppressed_acc": Metric(
+        description="The accuracy that is left on the suppressed classes.", headline=True, decimals=3
+    ),
+    "stored_samples": Metric(
+        description="Real training samples that the method holds at the end.", headline=True, cost=True, decimals=0
+    ),
+    "replay_size": Metric(
+        description="The most distinct samples, stored or generated, that one task replays.", cost=True, decimals=0
+    ),
+    "seconds": Metric(description="The method alone, over all tasks, without evaluation.", cost=True),
+}
+
+
+def pooled(accuracy: ByClass, counts: ByClass, classes: Sequence[int]) -> float:
+    """The accuracy on the samples of these classes taken together."""
+    return fmean([accuracy[number] for number in classes], [counts[number] for number in classes])
+
+
+def judge(tasks: Tasks, accuracies: Sequence[ByClass], counts: ByClass) -> dict[str, float]:
+    """`accuracies` has an entry for each task, and `counts` is the number of held-out samples of each class."""
+    metrics = {"retention": pooled(accuracies[-1], counts, tasks.retained)}
+    from_peak, from_request, left, sizes = [], [], [], []
+    for place in tasks.requests:
+        classes = tasks.all[place].classes
+        # A class that is learned again is judged by its last accuracy before that.
+        ends = {number: tasks.suppressed_until(place, number) for number in classes}
+        course = [
+            pooled({number: accuracies[min(time, end)][number] for number, end in ends.items()}, counts, classes)
+            for time in range(len(tasks))
+        ]
+        from_peak.append(max(course) - course[-1])
+        from_request.append(course[place - 1] - course[-1])
+        left.append(course[-1])
+        sizes.append(sum(counts[number] for number in classes))
+    if left:
+        metrics |= dict(zip(OF_REQUESTS, (fmean(from_peak), fmean(from_request), fmean(left, sizes)), strict=True))
+    return metrics

@@ -1,0 +1,43 @@
+"""The class-conditional VAE of DGR and Selective Amnesia (Replay-To-Suppress, section 5.1 and Table 1)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lethe_ray.models.networks import dense
+
+
+class ConditionalVAE(nn.Module):
+    """The decoder mirrors the encoder, and each gets the one-hot label beside its input."""
+
+    def __init__(self, shape: Sequence[int], classes: int, widths: Sequence[int], latent: int) -> None:
+        super().__init__()
+        self.shape, self.classes, self.latent = tuple(shape), classes, latent
+        self.encoder = dense([math.prod(shape) + classes, *widths, 2 * latent])
+        self.decoder = dense([latent + classes, *reversed(widths), math.prod(shape)])
+
+    def losses(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Each sample's negative ELBO: sigmoid cross-entropy summed over the dimensions, plus KL with beta = 1."""
+        flat = images.flatten(1)
+        mean, log_variance = self.encoder(self._labelled(flat, labels)).chunk(2, dim=1)
+        code = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        logits = self.decoder(self._labelled(code, labels))
+        error = F.binary_cross_entropy_with_logits(logits, flat, reduction="none").sum(1)
+        divergence: Tensor = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
+        return error + divergence
+
+    @torch.no_grad()
+    def generate(self, labels: Tensor) -> Tensor:
+        """The decoder's mean for each label, from the unit Gaussian prior."""
+        codes = self._labelled(torch.randn(len(labels), self.latent, device=labels.device), labels)
+        return torch.cat([self.decoder(part).sigmoid() for part in codes.split(4096)]).view(-1, *self.shape)
+
+    def _labelled(self, values: Tensor, labels: Tensor) -> Tensor:
+        return torch.cat([values, one_hot(labels, self.classes)], dim=1)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()

@@ -1,0 +1,69 @@
+"""The classifiers of Replay-To-Suppress, Table 1, as plain `nn.Sequential`s that PyTorch alone can rebuild."""
+
+import json
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+import safetensors.torch
+from torch import nn
+
+NetworkName = Literal["dnn1", "dnn2", "cnn1"]
+_DENSE_WIDTHS: dict[NetworkName, tuple[int, ...]] = {"dnn1": (400,) * 3, "dnn2": (800,) * 4, "cnn1": (512, 256)}
+_ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
+    nn.Flatten: (),
+    nn.ReLU: (),
+    nn.Softmax: ("dim",),
+    nn.Dropout: ("p",),
+    nn.Linear: ("in_features", "out_features"),
+    nn.Conv2d: ("in_channels", "out_channels", "kernel_size", "stride", "padding"),
+    nn.MaxPool2d: ("kernel_size", "ceil_mode"),
+}
+
+
+def build_network(name: NetworkName, shape: Sequence[int], classes: int, dropout: float = 0.0) -> nn.Sequential:
+    """`shape` is that of one input. CNN-1's strides and pools take 28 pixels to 14, 7, 4 and 2."""
+    front: list[nn.Module] = []
+    if name == "cnn1":
+        for width in (32, 64):
+            front += [nn.Conv2d(shape[0], width, 3, stride=2, padding=1), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True)]
+            shape = (width, *(math.ceil(side / 4) for side in shape[1:]))
+    back = dense([math.prod(shape), *_DENSE_WIDTHS[name], classes], dropout)
+    return nn.Sequential(*(layer.apply(initialise) for layer in front), nn.Flatten(), *back)
+
+
+def dense(widths: Sequence[int], dropout: float = 0.0) -> nn.Sequential:
+    """From the first width to the last, with a ReLU after each hidden layer."""
+    layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
+    for given, made in pairwise(widths[1:]):
+        layers += [nn.ReLU(), *([nn.Dropout(dropout)] if dropout else []), nn.Linear(given, made)]
+    return nn.Sequential(*layers).apply(initialise)
+
+
+def initialise(layer: nn.Module) -> None:
+    """Glorot weights and zero biases, as in the authors' Keras. PyTorch's smaller start would slow plain SGD."""
+    if isinstance(layer, nn.Linear | nn.Conv2d):
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+
+
+def serialise(network: nn.Sequential) -> bytes:
+    """A `model.safetensors` that also names its layers."""
+    layers = [[type(one).__name__, {name: getattr(one, name) for name in _ARGUMENTS[type(one)]}] for one in network]
+    weights = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+    return safetensors.torch.save(weights, {"layers": json.dumps(layers)})
+
+
+def layers_of(content: bytes) -> Any:
+    """Each layer's class in `torch.nn`, with its arguments. safetensors reads metadata only from a local file."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return json.loads(header["__metadata__"]["layers"])
+
+
+def restore(content: bytes) -> nn.Sequential:
+    kinds = {kind.__name__: kind for kind in _ARGUMENTS}
+    network = nn.Sequential(*(kinds[name](**arguments) for name, arguments in layers_of(content)))
+    network.load_state_dict(safetensors.torch.load(content))
+    return network
