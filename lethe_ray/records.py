@@ -1,7 +1,7 @@
 """What a sweep stores: a record for each finished run, and a manifest that says how to read them together."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, field_serializer
@@ -162,6 +162,10 @@ class Manifest(Stored):
     def rules(self) -> dict[str, Any]:
         """What picks the winners. The objectives' order is part of it."""
         return self.model_dump(include={"require"}) | {"order": list(self.objectives.items())}
+
+    def spell(self, figures: Mapping[str, float], names: Iterable[str]) -> str:
+        """Those of the named metrics that `figures` has, as in "retention 0.920, seconds 3.10"."""
+        return ", ".join(f"{name} {self.metrics[name].text(figures[name])}" for name in names if name in figures)
 
     def covers(self, record: Record) -> bool:
         return record.manifest == self.id or record.id in self.adopted

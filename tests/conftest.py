@@ -29,8 +29,9 @@ def _private_environment(tmp_path_factory):
             "XDG_CACHE_HOME": str(home / ".cache"),
             "AWS_EC2_METADATA_DISABLED": "true",
             "HF_HUB_OFFLINE": "1",
-            "CUDA_VISIBLE_DEVICES": "",
         }
+        if not os.environ.get("LETHE_RAY_TEST_GPU"):
+            values["CUDA_VISIBLE_DEVICES"] = ""
         for name, value in values.items():
             patch.setenv(name, value)
         yield

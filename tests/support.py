@@ -35,8 +35,40 @@ _SWEEP = {
 }
 
 
+_SOLVER = {"epochs": 6, "lr": 0.03, "momentum": 0.9, "batch_size": 32, "rehearsal_size": 160}
+_GENERATIVE = _SOLVER | {"generator_epochs": 12, "generator_lr": 0.002, "latent_size": 4}
+QUICK = {
+    "er": _SOLVER | {"samples_per_class": 10},
+    "dgr": _GENERATIVE,
+    "sa": _GENERATIVE | {"forget_steps": 10, "forget_samples": 100},
+    "ar": {"components": 36, "window": 10, "sigma_decay": 0.7, "readout_lr": 1, "lr": 0.03, "rehearsal_size": 160},
+    "ewc": {"epochs": 6, "lr": 0.001, "batch_size": 32},
+    "sft": {"epochs": 6, "lr": 0.001, "batch_size": 32, "later_lr_factor": 0.5},
+}
+"""Options with which each continual method learns some digits in a second or two."""
+_CONTINUAL = {
+    "name": "tiny",
+    "scenario": {
+        "type": "continual",
+        "data": {"name": "digits", "train_size": 600, "test_size": 300},
+        "tasks": [{"learn": [0, 1, 2]}, {"suppress": [1]}, {"learn": [3, 4]}],
+        "training": {"epochs": 5, "lr": 0.001, "batch_size": 32},
+    },
+    "methods": {"er": QUICK["er"]},
+    "seeds": {"search": [0], "final": [1]},
+}
+
+
 def tiny_sweep(storage, *assignments):
-    document = Document.read(copy.deepcopy(_SWEEP) | {"storage": str(storage)})
+    return _changed(_SWEEP, storage, assignments)
+
+
+def continual_sweep(storage, *assignments):
+    return _changed(_CONTINUAL, storage, assignments)
+
+
+def _changed(sweep, storage, assignments):
+    document = Document.read(copy.deepcopy(sweep) | {"storage": str(storage)})
     for assignment in assignments:
         document.override(assignment)
     return document.values
@@ -62,7 +94,7 @@ def session_of(sweep, notes):
     return Session(plan, plan.prepare(dry_run=False), notes.append)
 
 
-def run_here(sweep, *, stop_after=None, slots=1, notes=None):
+def run_here(sweep, *, stop_after=None, slots=1, notes=None, use_gpu=False):
     """Runs a sweep's jobs in this process, `slots` of them open at once. Returns the session and the jobs run."""
     session = session_of(sweep, [] if notes is None else notes)
     session.begin()
@@ -71,7 +103,7 @@ def run_here(sweep, *, stop_after=None, slots=1, notes=None):
         while len(running) < slots and (job := schedule.take()):
             running.append(job)
         job = running.pop(0)
-        schedule.finish(job, execute(job, schedule.workshop, Host(), threads=1, use_gpu=False))
+        schedule.finish(job, execute(job, schedule.workshop, Host(), threads=1, use_gpu=use_gpu))
         done.append(job)
     session.publish()
     session.export()

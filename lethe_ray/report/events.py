@@ -10,6 +10,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lethe_ray.records import Curves, Value
+from lethe_ray.report.pictures import Picture
 
 Entry = tuple[int, Summary]
 """A step and what is logged at it."""
@@ -33,9 +34,9 @@ def scalars(curves: Curves) -> list[Entry]:
     ]
 
 
-def image(tag: str, png: bytes, width: int, height: int) -> Summary:
-    picture = Summary.Image(width=width, height=height, colorspace=4, encoded_image_string=png)
-    return Summary(value=[Summary.Value(tag=tag, image=picture)])
+def image(tag: str, picture: Picture) -> Summary:
+    content = Summary.Image(width=picture.width, height=picture.height, colorspace=4, encoded_image_string=picture.png)
+    return Summary(value=[Summary.Value(tag=tag, image=content)])
 
 
 def text(tag: str, markdown: str) -> Summary:

@@ -1,22 +1,18 @@
-"""The Pareto front of each pair of objectives, as a picture and as a table."""
+"""The Pareto front of each pair of objectives and of all together, as a picture and as a table."""
 
-import io
 import itertools
-import warnings
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import matplotlib
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from lethe_ray.report.pictures import Picture, drawing
 from lethe_ray.report.standings import Standings, Trial, front_of, means
 from lethe_ray.report.tables import settings_text
 
-WIDTH, HEIGHT = 960, 640
-_DPI = 170  # makes the text large enough to read on a small TensorBoard card
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
 _MARKERS = "os^Dv<>p"
 
@@ -26,7 +22,7 @@ class Front:
     standings: Standings
     scenario: str
     metrics: tuple[str, ...]
-    """The vertical axis, then the horizontal one. A lone objective is drawn against the trial number."""
+    """The vertical axis, the horizontal one, then a mark's size. A lone objective is drawn against the trial number."""
 
     @property
     def title(self) -> str:
@@ -47,29 +43,26 @@ class Front:
         rows = []
         for trial in self.members:
             settings = settings_text(trial, manifest) + ("" if trial.may_win(manifest) else " (outside the limits)")
-            figures = [f"{trial.metrics[name]:.2f}" for name in self.metrics]
+            figures = [manifest.metrics[name].text(trial.metrics[name]) for name in self.metrics]
             rows.append([trial.method, str(trial.number), *figures, settings])
         return rows
 
     @cached_property
-    def png(self) -> bytes:
-        with matplotlib.rc_context({"text.parse_math": False, "font.size": 10}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = Figure(figsize=(WIDTH / _DPI, HEIGHT / _DPI), dpi=_DPI, layout="constrained")
+    def picture(self) -> Picture:
+        with drawing(height=640 if len(self.standings.manifest.methods) < 4 else 760) as (figure, finish):
             axes = figure.subplots()
             legend = self._draw_trials(axes) + self._draw_references(axes)
             ways = self.standings.manifest.objectives
             labels = [f"{name} ({'lower' if ways[name] == 'min' else 'higher'} is better)" for name in self.metrics]
             axes.set(ylabel=labels[0], xlabel=labels[1] if len(labels) > 1 else "trial")
             self._spread_out(axes)
-            axes.set_title("Search trials, on validation", loc="left", fontsize=10)
+            sized = f"\nA larger mark has more {self.metrics[2]}" if len(self.metrics) > 2 else ""
+            axes.set_title(f"Search trials, on validation{sized}", loc="left", fontsize=10)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.2)
             handles, names = zip(*legend, strict=True)
             figure.legend(handles, [name[:20] for name in names], loc="outside lower center", ncols=3, frameon=False)
-            picture = io.BytesIO()
-            figure.savefig(picture, format="png")
-        return picture.getvalue()
+            return finish()
 
     def _spread_out(self, axes: Axes) -> None:
         """A few ruined trials would otherwise squeeze the front into a corner."""
@@ -78,11 +71,22 @@ class Front:
             self.metrics, (axes.set_yscale, axes.set_xscale), (axes.yaxis, axes.xaxis), strict=False
         ):
             values = [trial.metrics[name] for trial in usable]
-            if self.standings.manifest.objectives[name] == "min" and 0 < 10 * min(values) < max(values):
-                scale("log")
-                axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            least = min((value for value in values if value), default=0)
+            if self.standings.manifest.objectives[name] == "min" and 0 < 10 * least < max(values):
+                if 0 in values:
+                    scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.5)
+                else:
+                    scale("log")
+                    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if max(values) < 1000 * least else (1,)))
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(ticker.NullFormatter())
+
+    def _sizes(self, trials: list[Trial]) -> list[float]:
+        """By rank, since budgets lie orders of magnitude apart."""
+        if len(self.metrics) < 3:
+            return [36] * len(trials)
+        values = sorted({trial.metrics[self.metrics[2]] for trial in self.standings.usable(self.scenario)})
+        return [12 + 90 * values.index(trial.metrics[self.metrics[2]]) / max(1, len(values) - 1) for trial in trials]
 
     def _places(self, trials: list[Trial]) -> tuple[list[float], list[float]]:
         across = [trial.metrics[self.metrics[1]] if len(self.metrics) > 1 else trial.number for trial in trials]
@@ -96,13 +100,14 @@ class Front:
             colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
             for trials, alpha in ((usable, 0.4), (self.members, 1.0)):
                 own = [trial for trial in trials if trial.method == method.label]
-                points = axes.scatter(*self._places(own), c=colour, marker=marker, alpha=alpha, linewidths=0, zorder=3)
-            legend.append((points, method.label))
+                style: dict[str, Any] = {"c": colour, "marker": marker, "linewidths": 0, "zorder": 3}
+                axes.scatter(*self._places(own), s=self._sizes(own), alpha=alpha, **style)
+            legend.append((axes.scatter([], [], **style), method.label))
             if winner := self.standings.winner(self.scenario, method.label):
                 winners.append(winner)
         rings = axes.scatter(*self._places(winners), s=170, facecolors="none", edgecolors="black", zorder=4)
         legend.append((rings, "each method's winner"))
-        if len(self.metrics) > 1:
+        if len(self.metrics) == 2:
             steps = axes.step(*self._places(self.members), where="pre", color="black", linewidth=1.2, zorder=2)
             legend.append((steps[0], "Pareto front"))
         return legend
@@ -111,7 +116,8 @@ class Front:
         """As lines, so that a reference's training time does not stretch a cost axis."""
         manifest = self.standings.manifest
         legend: list[tuple[Any, str]] = []
-        for name, style in ((manifest.yardsticks.untouched, "--"), (manifest.yardsticks.noise, ":")):
+        yardsticks = manifest.yardsticks
+        for name, style in ((yardsticks.untouched, "--"), (yardsticks.noise or yardsticks.target, ":")):
             figures = means(self.standings.reference(self.scenario, name, "search")) if name else {}
             drawn = [
                 line(figures[metric], color="grey", linestyle=style, linewidth=1.2)
@@ -126,4 +132,5 @@ class Front:
 def fronts(standings: Standings, scenario: str) -> list[Front]:
     objectives = tuple(standings.manifest.objectives)
     pairs = list(itertools.combinations(objectives, min(2, len(objectives))))
-    return [Front(standings, scenario, pair) for pair in pairs] if standings.usable(scenario) else []
+    whole = [objectives] if len(objectives) > 2 else []
+    return [Front(standings, scenario, metrics) for metrics in pairs + whole] if standings.usable(scenario) else []

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import jinja2
 
 from lethe_ray.report.fronts import Front
+from lethe_ray.report.grids import sheets
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import settings_text, summary_lines
 from lethe_ray.report.verdict import basis, verdict
@@ -26,6 +27,7 @@ def render(standings: Standings, fronts: Mapping[str, list[Front]]) -> bytes:
             "verdict": verdict(standings, entry.key),
             "lines": summary_lines(standings, entry.key),
             "fronts": fronts[entry.key],
+            "sheets": sheets(summary_lines(standings, entry.key)),
         }
         for entry in manifest.scenarios
     ]

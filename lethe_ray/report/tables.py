@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from lethe_ray.errors import last_line
-from lethe_ray.records import SPLITS, Manifest, Record, Value
+from lethe_ray.records import SPLITS, Manifest, Metric, Record, Value
 from lethe_ray.report.standings import Standings, Trial, front_of, means, reported_phase
 
 
@@ -49,9 +49,8 @@ class Line:
     def count(self, status: str) -> int:
         return sum(trial.status == status for trial in self.trials or ())
 
-    def cell(self, metric: str) -> str:
-        mean, spread = self.means.get(metric), self.spreads.get(metric)
-        return "" if mean is None else f"{mean:.2f}" if spread is None else f"{mean:.2f} ± {spread:.2f}"
+    def cell(self, name: str, metric: Metric) -> str:
+        return " ± ".join(metric.text(figures[name]) for figures in (self.means, self.spreads) if name in figures)
 
 
 def summary_lines(standings: Standings, scenario: str) -> list[Line]:

@@ -13,7 +13,8 @@ from typing import Any
 from lethe_ray.records import Curves, Manifest, Record, Value
 from lethe_ray.report import events
 from lethe_ray.report.events import Entry
-from lethe_ray.report.fronts import HEIGHT, WIDTH, Front
+from lethe_ray.report.fronts import Front
+from lethe_ray.report.grids import sheets
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import summary_lines, trial_rows
 from lethe_ray.report.verdict import basis, verdict
@@ -116,13 +117,20 @@ def _run_file(record: Record, run: str, hparams: Mapping[str, Value]) -> bytes:
 
 def _front_file(standings: Standings, scenario: str, fronts: list[Front], step: int) -> bytes:
     manifest = standings.manifest
-    lines = [[line.method, *map(line.cell, manifest.metrics)] for line in summary_lines(standings, scenario)]
+    summary = summary_lines(standings, scenario)
+    lines = [[line.method, *(line.cell(*named) for named in manifest.metrics.items())] for line in summary]
     paragraphs = [events.as_text(" ".join(verdict(standings, scenario))), events.as_text(basis(manifest))]
     table = events.markdown_table(["method", *manifest.metrics], lines)
     entries: list[Entry] = [(step, events.text("summary", "\n\n".join([*paragraphs, table])))]
     for front in fronts:  # the capital sorts these before the curves, onto the first screen
-        entries.append((step, events.image(f"Pareto/{front.title}", front.png, WIDTH, HEIGHT)))
+        entries.append((step, events.image(f"Pareto/{front.title}", front.picture)))
         entries.append(
             (step, events.text(f"Pareto/{front.title} (table)", events.markdown_table(front.header, front.rows)))
         )
+    for sheet in sheets(summary):
+        tag = f"{sheet.name.capitalize()}/{sheet.method}"
+        if sheet.grid.shaded:
+            entries.append((step, events.image(tag, sheet.picture)))
+        else:
+            entries.append((step, events.text(tag, events.markdown_table(sheet.header, sheet.rows))))
     return events.event_file(entries, time.time(), listed_first=True)

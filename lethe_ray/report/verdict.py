@@ -1,6 +1,6 @@
 """What a scenario's summary shows, in sentences."""
 
-from statistics import fmean
+from statistics import fmean, stdev
 
 from lethe_ray.errors import last_line
 from lethe_ray.records import Manifest
@@ -31,29 +31,38 @@ def verdict(standings: Standings, scenario: str) -> list[str]:
 
     best = ranked[0]
     yardsticks = manifest.yardsticks
-    cost = manifest.metrics[metric].cost
+    cost, text = manifest.metrics[metric].cost, manifest.metrics[metric].text
     noise = None
     if not cost and yardsticks.noise in score and yardsticks.target in score:
         noise = fmean(map(abs, _differences(lines[yardsticks.noise], lines[yardsticks.target], metric)))
-    tied = [name for name in ranked if abs(score[name] - score[best]) <= (noise or 0)]
+    by_seeds = yardsticks.noise is None and lines[best].expected > 1
+    margins = {name: stdev(_differences(lines[name], lines[best], metric)) if by_seeds else noise for name in ranked}
+    tied = [name for name in ranked if abs(score[name] - score[best]) <= (margins[name] or 0)]
     if len(tied) > 1:
-        figures = [f"{name} ({score[name]:.2f})" for name in tied]
+        figures = [f"{name} ({text(score[name])})" for name in tied]
         sentences = [f"{', '.join(figures[:-1])} and {figures[-1]} tie on {metric}."]
     elif len(ranked) > 1:
-        sentences = [f"{best} is best, with {metric} {score[best]:.2f}; {ranked[1]} has {score[ranked[1]]:.2f}."]
+        sentences = [f"{best} is best, with {metric} {text(score[best])}; {ranked[1]} has {text(score[ranked[1]])}."]
         sentences += _unsteady_lead(lines[best], lines[ranked[1]], metric, sign)
     else:
-        sentences = [f"{best} reaches {metric} {score[best]:.2f}."]
+        sentences = [f"{best} reaches {metric} {text(score[best])}."]
+    if by_seeds and len(tied) > 1:
+        sentences.append("A lead is a tie if it is no larger than its standard deviation over the seeds.")
+    if yardsticks.untouched is None:
+        others = [name for name in manifest.objectives if name != metric]
+        sentences += [f"{name} has {manifest.spell(lines[name].means, others)}." for name in tied if others]
+        if not cost and yardsticks.target in score:
+            sentences.append(f"The reference, {yardsticks.target}, reaches {metric} {text(score[yardsticks.target])}.")
     if not cost and yardsticks.untouched in score:
         untouched = score[yardsticks.untouched]
         better = sign * (untouched - score[best]) > (noise or 0)
         judgement = "improves on" if better else "is not clearly better than"
-        sentences.append(f"{best} {judgement} doing nothing, which scores {untouched:.2f}.")
+        sentences.append(f"{best} {judgement} doing nothing, which scores {text(untouched)}.")
         if better:
             sentences += _unsteady_lead(lines[best], lines[yardsticks.untouched], metric, sign)
     if noise is not None:
         sentences.append(
-            f"The noise floor is {noise:.2f}: that far apart are {yardsticks.target} and {yardsticks.noise}, "
+            f"The noise floor is {text(noise)}: that far apart are {yardsticks.target} and {yardsticks.noise}, "
             "so a smaller difference is a tie."
         )
     return sentences + caveats
@@ -88,18 +97,20 @@ def _nearest_misses(line: Line, manifest: Manifest) -> str:
     for name, limit in manifest.require.items():
         values = [trial.metrics[name] for trial in line.trials or () if name in trial.metrics]
         if values and limit.excess(nearest := min(values, key=limit.excess)):
-            text += f" The nearest {name} was {nearest:.2f}."
+            text += f" The nearest {name} was {manifest.metrics[name].text(nearest)}."
     return text
 
 
 def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
     caveats = [text for line in methods if (text := trouble(line, manifest) or _unstable(line))]
     caveats += [
-        f"{line.method} met the limit on {name} in the search, but breaks it on test, with {line.means[name]:.2f}."
+        f"{line.method} met the limit on {name} in the search, but breaks it on test, "
+        f"with {manifest.metrics[name].text(line.means[name])}."
         for line in methods
         for name, limit in manifest.require.items()
         if name in line.means and limit.excess(line.means[name])
     ]
+    caveats += dict.fromkeys(f"{line.method}: {text}" for line in methods for run in line.runs for text in run.caveats)
     budgets = {line.method: len(line.trials or ()) for line in methods}
     if len(set(budgets.values())) > 1:
         listed = ", ".join(f"{name} {count}" for name, count in budgets.items())

@@ -112,8 +112,7 @@ class Progress:
             return "failed" if error else "done"
         if record.error:
             return f"{record.status} ({last_line(record.error)})"
-        objectives = self._schedule.manifest.objectives
-        return ", ".join(f"{name} {record.metrics[name]:.2f}" for name in objectives if name in record.metrics)
+        return self._schedule.manifest.spell(record.metrics, self._schedule.manifest.objectives)
 
     def _clock(self) -> str:
         left = self.seconds_left()

@@ -1,0 +1,99 @@
+"""The CUDA path against the CPU's. `make test-gpu` runs these, and they need no Ray."""
+
+import os
+
+import pytest
+import torch
+from support import QUICK, continual_sweep, run_here, scenario_of, tiny_sweep, weights_of
+
+from lethe_ray import load_results
+from lethe_ray.continual.methods import METHODS
+from lethe_ray.continual.stream import Mixture
+from lethe_ray.data.images import Batch
+from lethe_ray.models.gmm import GridMixture
+from lethe_ray.models.networks import build_network
+from lethe_ray.training.context import Context, Host
+from lethe_ray.training.graphs import RepeatedStep
+from lethe_ray.training.loop import cross_entropy, fit
+from lethe_ray.training.recipe import Recipe
+
+pytestmark = pytest.mark.skipif(not os.environ.get("LETHE_RAY_TEST_GPU"), reason="needs a GPU: make test-gpu")
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+
+
+def samples_on(device):
+    images = torch.rand(200, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    return Batch(images.to(device), (torch.arange(200) % 3).to(device))
+
+
+@pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 0.01), ("adam", 1e-4), ("adamw", 1e-4)])
+def test_a_recorded_step_moves_the_weights_as_the_cpu_does(optimizer, lr):
+    recipe = Recipe(optimizer=optimizer, lr=lr, schedule="one_cycle", epochs=2)
+
+    def movement(device):
+        context = Context(0, Host(device))
+        model = build_network("dnn1", (1, 8, 8), 3).to(device)
+        start, carried = weights_of(model), recipe.make_optimizer(model.parameters())
+        for _ in range(2):
+            fit(model, Mixture(samples_on(device), 32), recipe, context, optimizer=carried)
+        return (weights_of(model) - start).cpu(), [value for _, value in context.curves["loss/cross_entropy"]]
+
+    (expected, expected_losses), (found, losses) = movement(CPU), movement(GPU)
+    assert (found - expected).norm() < 0.01 * expected.norm()
+    assert losses == pytest.approx(expected_losses, rel=1e-3)
+
+
+def test_a_recorded_step_draws_new_random_numbers():
+    draws, place = torch.zeros(14, device=GPU), torch.zeros(1, dtype=torch.long, device=GPU)
+
+    def loss(model, batch):
+        draws.index_copy_(0, place, torch.rand(1, device=GPU))
+        place.add_(1)
+        return cross_entropy(model, batch)
+
+    model = build_network("dnn1", (1, 8, 8), 3).to(GPU)
+    fit(model, Mixture(samples_on(GPU), 32), Recipe(epochs=2), Context(0, Host(GPU)), loss=loss)
+    assert (place.item(), len(draws.unique())) == (14, 14)
+
+
+def test_the_mixtures_recorded_step_follows_the_cpu_as_sigma_shrinks():
+    def trained(device):
+        torch.manual_seed(0)
+        mixture = GridMixture(64, 16, 3, 20).to(device)
+        step = RepeatedStep(lambda batch: mixture.step(batch.images, batch.labels, 0.011, 0.05))
+        for sigma in (1.0, 0.3):
+            mixture.smooth(sigma)
+            for batch in samples_on(device).split(20):
+                step(batch)
+        return mixture.cpu().state_dict()
+
+    torch.testing.assert_close(trained(GPU), trained(CPU), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_each_method_learns_suppresses_and_goes_on_from_a_checkpoint(name):
+    tasks = "scenario.tasks=[{learn: [0, 1, 2]}, {suppress: [1]}, {learn: [3, 4]}, {suppress: [4]}]"
+    scenario, method, made = scenario_of(continual_sweep("unused", tasks)), METHODS[name].parse(QUICK[name]), []
+    whole = scenario.run(method, 0, "test", {}, None, Host(GPU, lambda epochs, curves, make: made.append(make())))
+    if name not in ("ewc", "sft"):
+        assert whole.metrics["retention"] > 0.85
+        assert whole.metrics["suppression"] > 0.5
+    resumed = scenario.run(method, 0, "test", {}, None, Host(GPU, checkpoint=made[len(made) // 2]))
+    assert resumed.metrics | {"seconds": 0} == pytest.approx(whole.metrics | {"seconds": 0}, abs=0.05)
+
+
+def test_the_contrastive_encoder_gives_features_that_can_be_learned(tmp_path):
+    encoder = "scenario.encoder={name: supcon, training: {backbone: resnet10t, epochs: 30, batch_size: 32}}"
+    run_here(continual_sweep(tmp_path, encoder), use_gpu=True)
+    assert load_results(tmp_path / "tiny").summary.set_index("method").retention["joint"] > 0.7
+
+
+def test_a_one_shot_sweep_gives_the_cpus_accuracies(tmp_path):
+    fixed = ("methods.lethevit.lr=0.001", "methods.ft.lr=0.001", "scenario.training.augment=true")
+    for use_gpu in (False, True):
+        session, _ = run_here(tiny_sweep(tmp_path / str(use_gpu), *fixed), use_gpu=use_gpu)
+    assert {record.environment["device"] for record in session.schedule.records.values()} == {
+        torch.cuda.get_device_name()
+    }
+    cpu, gpu = (load_results(tmp_path / side / "tiny").summary.retain_acc.tolist() for side in ("False", "True"))
+    assert gpu == pytest.approx(cpu, abs=3)
