@@ -1,11 +1,14 @@
 """A sweep small enough for any test, and ways to run it."""
 
 import copy
+import json
 import subprocess
 import sys
 
+import safetensors.torch
 import torch
 
+from lethe_ray.continual.tasks import Tasks, TaskSpec
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.images import ImageSet
 from lethe_ray.models.spec import ModelSpec
@@ -36,7 +39,7 @@ _SWEEP = {
 
 
 _SOLVER = {"epochs": 6, "lr": 0.03, "momentum": 0.9, "batch_size": 32, "rehearsal_size": 160}
-_GENERATIVE = _SOLVER | {"generator_epochs": 12, "generator_lr": 0.002, "latent_size": 4}
+_GENERATIVE = _SOLVER | {"generator_epochs": 25, "generator_lr": 0.002, "latent_size": 4}
 QUICK = {
     "er": _SOLVER | {"samples_per_class": 10},
     "dgr": _GENERATIVE,
@@ -130,3 +133,17 @@ def random_images(count, classes=3, shape=(1, 8, 8), seed=0):
 
 def weights_of(model):
     return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
+def tasks_of(*words):
+    """From words such as "L012" and "S1"."""
+    kinds = {"L": "learn", "S": "suppress"}
+    return Tasks.of([TaskSpec.parse({kinds[word[0]]: list(word[1:])}) for word in words], "0123456789")
+
+
+def load_export(folder):
+    """A continual winner, loaded as docs/outputs.md shows."""
+    config = json.loads((folder / "config.json").read_text())
+    model = torch.nn.Sequential(*(getattr(torch.nn, name)(**arguments) for name, arguments in config["layers"]))
+    model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
+    return model.eval(), config

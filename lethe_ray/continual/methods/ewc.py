@@ -14,7 +14,7 @@ from torch.nn.utils import parameters_to_vector
 
 from lethe_ray.continual.methods.base import Learner
 from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod
-from lethe_ray.continual.setting import Setting
+from lethe_ray.continual.setting import Paper, Setting
 from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
 from lethe_ray.options import NonNegative
@@ -29,6 +29,9 @@ class ElasticWeights(NetworkMethod):
     ewc_lambda: NonNegative = 100.0
     fisher: Literal["per_sample", "authors"] = "per_sample"
     """The empirical Fisher, or the far larger quantity that the authors' code computes in its place."""
+
+    def default_epochs(self, paper: Paper) -> int:
+        return 100
 
     def learner(self, setting: Setting, context: Context) -> Learner:
         return _Learner(self, setting, context)

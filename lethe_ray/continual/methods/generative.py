@@ -31,12 +31,11 @@ class GenerativeMethod(ReplayMethod, NetworkMethod):
     generator_epochs: Count | None = None
     latent_size: Count | None = None
 
+    def default_epochs(self, paper: Paper) -> int:
+        return 100
+
     def epochs_of_task(self, paper: Paper, samples: int) -> int:
-        return (self.epochs or SOLVER_EPOCHS) + (self.generator_epochs or paper.epochs)
-
-
-SOLVER_EPOCHS = 100
-"""On every kind of data."""
+        return super().epochs_of_task(paper, samples) + (self.generator_epochs or paper.epochs)
 
 
 class GenerativeLearner(NetworkLearner):
@@ -46,7 +45,6 @@ class GenerativeLearner(NetworkLearner):
         super().__init__(options, setting.solver, setting, context)
         paper = setting.paper
         self.options = options
-        self.recipe = options.recipe(SOLVER_EPOCHS)
         latent = options.latent_size or paper.vae_latent
         self.vae = ConditionalVAE(setting.shape, setting.classes, paper.vae_widths, latent).to(context.device)
         self.vae_recipe = Training(

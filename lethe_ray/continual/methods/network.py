@@ -42,8 +42,11 @@ class NetworkMethod(Method, Training):
     dropout: Share = 0.0
     """After each hidden dense layer."""
 
+    def default_epochs(self, paper: Paper) -> int:
+        return paper.epochs
+
     def epochs_of_task(self, paper: Paper, samples: int) -> int:
-        return self.epochs or paper.epochs
+        return self.epochs or self.default_epochs(paper)
 
 
 class NetworkLearner(Learner):
@@ -51,7 +54,7 @@ class NetworkLearner(Learner):
 
     def __init__(self, options: NetworkMethod, name: NetworkName, setting: Setting, context: Context) -> None:
         super().__init__(setting, context)
-        self.recipe = options.recipe(setting.paper.epochs)
+        self.recipe = options.recipe(options.default_epochs(setting.paper))
         self.model = build_network(name, setting.shape, setting.classes, options.dropout).to(context.device)
         self.optimizer = self.recipe.make_optimizer(self.model.parameters())
         self.parts = {"model": self.model, "optimizer": self.optimizer}
