@@ -13,8 +13,8 @@ test: install
 	$(BIN)/pytest
 
 lint: install
-	$(BIN)/ruff check lethe_ray tests
-	$(BIN)/ruff format --check lethe_ray tests
+	$(BIN)/ruff check lethe_ray tests benchmarks
+	$(BIN)/ruff format --check lethe_ray tests benchmarks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -15,7 +15,7 @@ methods:
   ar: {window: 40, readout_lr: 0.5, sigma_reset: 1}
   dgr: &dgr
     epochs: 1
-    lr: 1.5e-3 # a solver that trains harder learns to tell real images from generated ones, and retains less
+    lr: 1.5e-3 # a higher rate retains less on sequence B
     momentum: 0.9
     schedule: cosine
     generator_epochs: 8

@@ -22,7 +22,15 @@ def test_examples_are_written_out_and_never_overwrite(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("name", "plan"),
-    [("quickstart", "9 reference models and 46 runs"), ("fashion", "up to 26 runs"), ("deit", "up to 117 runs")],
+    [
+        ("quickstart", "9 reference models and 46 runs"),
+        ("fashion", "up to 26 runs"),
+        ("deit", "up to 117 runs"),
+        ("rts_quickstart", "4 reference models and 33 runs"),
+        ("rts", "up to 528 runs"),
+        ("rts_short", "up to 104 runs"),
+        ("rts_budget", "up to 38 runs"),
+    ],
 )
 def test_the_shipped_sweeps_pass_a_dry_run(tmp_path, capsys, name, plan):
     assert main(["sweep", str(SWEEPS / f"{name}.yaml"), "--dry-run", "--storage", str(tmp_path)]) == 0

@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from support import command, run_here, tiny_sweep, write_sweep
+from support import command, continual_sweep, run_here, tiny_sweep, write_sweep
 
 from lethe_ray import load_results
 
@@ -71,6 +71,17 @@ def test_both_runners_give_the_same_records_and_weights_and_stay_on_loopback(tmp
     pd.testing.assert_frame_equal(figures(tmp_path / "actor/tiny"), figures(tmp_path / "train/tiny"))
     assert figures(tmp_path / "train/tiny").status.tolist() == ["ok"] * 4
     first, second = (tmp_path / runner / "tiny/best/lethevit/model.safetensors" for runner in ("actor", "train"))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_continual_job_on_ray_train_gives_the_record_of_a_plain_call(tmp_path):
+    changes = "seeds.final=[]", "methods.er.suppress=at_once", "methods.er.epochs=2"
+    run_here(continual_sweep(tmp_path, *changes))
+    sweep = continual_sweep(tmp_path, "name=on_ray", "resources.runner=train", *changes)
+    result = command(write_sweep(tmp_path / "sweep.yaml", sweep))
+    assert result.returncode == 0, result.stderr
+    pd.testing.assert_frame_equal(figures(tmp_path / "tiny"), figures(tmp_path / "on_ray"))
+    first, second = (tmp_path / name / "best/er/model.safetensors" for name in ("tiny", "on_ray"))
     assert first.read_bytes() == second.read_bytes()
 
 

@@ -60,6 +60,18 @@ def test_the_verdict(book, first, second, sentences):
     assert [sentence for sentence in sentences if sentence not in text] == []
 
 
+@pytest.mark.parametrize(
+    ("second", "first_sentence"),
+    [((0, 10), "a (3.00) and b (5.00) tie on avg_gap."), ((2.5, 5.7), "a is best, with avg_gap 3.00; b has 4.10.")],
+)
+def test_with_no_noise_floor_a_lead_must_exceed_its_spread_over_the_seeds(book, second, first_sentence):
+    contest(book, (1, 5), second, seconds=7)
+    sentences = verdict(book.standings(yardsticks={"target": "retrain"}), "s")
+    assert sentences[0] == first_sentence
+    assert "a has seconds 7.00." in sentences
+    assert sentences[-1] == "The reference, retrain, reaches avg_gap 0.00."
+
+
 def test_the_verdict_names_what_makes_a_comparison_unfair(book):
     contest(book, (5, 5), (2, 2), test_acc=40)
     book.add("a", 1, threads=2, avg_gap=9, seconds=9, test_acc=80)
