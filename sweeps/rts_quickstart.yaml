@@ -24,8 +24,7 @@ methods:
     momentum: 0.9
     generator_epochs: 30
     generator_lr: 2e-3
-    rehearsal_size: 1000
-  sa: {<<: *dgr, samples_per_class: 100, forget_steps: 50, forget_samples: 500}
+  sa: {<<: *dgr, samples_per_class: 100, forget_steps: 50, forget_samples: 500, rehearsal_size: 1000}
   ar:
     sigma_reset: {values: [0.5, 1]}
     window: 20

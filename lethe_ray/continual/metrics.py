@@ -44,13 +44,14 @@ def judge(tasks: Tasks, accuracies: Sequence[ByClass], counts: ByClass) -> dict[
     from_peak, from_request, left, sizes = [], [], [], []
     for place in tasks.requests:
         classes = tasks.all[place].classes
-        # A class that is learned again is judged by its last accuracy before that.
+        # A class that is learned again is judged by its last accuracy before that, and no fall is credited twice.
+        start = max(tasks.learned_since(place, number) for number in classes)
         ends = {number: tasks.suppressed_until(place, number) for number in classes}
         course = [
             pooled({number: accuracies[min(time, end)][number] for number, end in ends.items()}, counts, classes)
             for time in range(len(tasks))
         ]
-        from_peak.append(max(course) - course[-1])
+        from_peak.append(max(course[start:]) - course[-1])
         from_request.append(course[place - 1] - course[-1])
         left.append(course[-1])
         sizes.append(sum(counts[number] for number in classes))

@@ -10,7 +10,7 @@ import numpy as np
 from lethe_ray.continual.course import accuracy_by_class, follow, without_denormals
 from lethe_ray.continual.inputs import FEATURES, Features, Pixels
 from lethe_ray.continual.methods.base import Method
-from lethe_ray.continual.metrics import judge
+from lethe_ray.continual.metrics import pooled
 from lethe_ray.continual.partition import Partition, of_classes
 from lethe_ray.continual.results import curves_of, grids_of, metrics_of
 from lethe_ray.continual.setting import Setting
@@ -79,9 +79,10 @@ class Continual(Scenario):
         held_out = self._held_out(split, cache, host)
         logits = outputs(networks.restore(weights).to(host.device), held_out.images.split(INFERENCE_BATCH))
         accuracy = accuracy_by_class(logits.argmax(1), held_out)
-        judged = judge(self.tasks, [accuracy] * len(self.tasks), Counter(held_out.labels.tolist()))
-        # It never knew the suppressed classes, so it has no fall to report.
-        metrics = {name: judged[name] for name in ("retention", "suppressed_acc") if name in judged}
+        # It never knew the classes that end suppressed, so it has no fall to report.
+        parts = {"retention": self.tasks.retained, "suppressed_acc": self.tasks.suppressed}
+        counts = Counter(held_out.labels.tolist())
+        metrics = {name: pooled(accuracy, counts, classes) for name, classes in parts.items() if classes}
         costs = {"stored_samples": len(self._rows(self.tasks.retained)), "seconds": entry.seconds}
         return {JOINT: Outcome("ok", metrics | costs, entry.curves)}
 
@@ -123,8 +124,7 @@ class Continual(Scenario):
         inputs, files = self.inputs.describe(cache)
         config = {"layers": networks.layers_of(weights), **inputs, "label_names": self.dataset.class_names}
         config |= {"retained_classes": self.tasks.retained, "lethe_ray_format_version": FORMAT_VERSION}
-        suppressed = sorted(set(self.tasks.classes) - set(self.tasks.retained))
-        parts = {"forget": self._rows(suppressed), "validation": self.partition.validation}
+        parts = {"forget": self._rows(self.tasks.suppressed), "validation": self.partition.validation}
         ids = {name: [self.dataset.train.ids[row] for row in rows] for name, rows in parts.items()}
         return files | {
             "model.safetensors": weights,

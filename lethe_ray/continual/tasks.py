@@ -132,12 +132,30 @@ class Tasks:
         """At the end."""
         return sorted(number for number, kind in self.states(len(self)).items() if kind == "learn")
 
+    @property
+    def suppressed(self) -> list[int]:
+        """At the end."""
+        return sorted(set(self.classes) - set(self.retained))
+
     def suppressed_until(self, place: int, number: int) -> int:
         """The last place at which a request still holds for a class: the end, unless the class is learned again."""
         again = (later for later in range(place + 1, len(self)) if number in self.all[later].classes)
         return next(again, len(self)) - 1
 
-    def can_fade(self, place: int) -> bool:
-        """Whether a learn task follows a request while it still holds for all of its classes."""
+    def learned_since(self, place: int, number: int) -> int:
+        """The first place after the request before this one for a class, or 0 if there was none."""
+        earlier = [one for one in self.requests if one < place and number in self.all[one].classes]
+        return self.suppressed_until(earlier[-1], number) + 1 if earlier else 0
+
+    def learning_under(self, place: int) -> list[int]:
+        """The places of the learn tasks that follow a request while it still holds for all of its classes."""
         until = min(self.suppressed_until(place, number) for number in self.all[place].classes)
-        return any(task.kind == "learn" for task in self.all[place : until + 1])
+        return [later for later in range(place, until + 1) if self.all[later].kind == "learn"]
+
+    def can_fade(self, place: int) -> bool:
+        """Whether one of those brings a new class. Beside replay, a class that is known disturbs nothing."""
+        return any(
+            self.states(later - 1).get(number) != "learn"
+            for later in self.learning_under(place)
+            for number in self.all[later].classes
+        )

@@ -47,6 +47,12 @@ def test_a_class_learned_again_is_retained_and_its_request_ends_there():
     )
 
 
+def test_a_second_request_gets_no_credit_for_the_first():
+    accuracies = by_class([[1.0, 1], [0.0, 1], [0.3, 1], [0.2, 1]])
+    metrics = judge(tasks_of("L01", "S0", "L0", "S0"), accuracies, {0: 1, 1: 1})
+    assert metrics["suppression"] == pytest.approx((1 + 0.1) / 2)
+
+
 def test_without_a_request_there_is_no_figure_for_suppression():
     assert judge(tasks_of("L0", "L1"), by_class([[1, 0], [0.5, 1]]), {0: 1, 1: 1}) == {"retention": 0.75}
 

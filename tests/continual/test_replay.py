@@ -75,6 +75,17 @@ def test_a_sequence_that_ends_in_a_request_really_suppresses(name):
     assert metrics["retention"] > 0.85
 
 
+@pytest.mark.parametrize("name", REPLAYING)
+def test_so_does_one_that_then_only_repeats_a_known_class(name):
+    assert run(name, "[{learn: [0, 1, 2]}, {suppress: [1]}, {learn: [0]}]").metrics["suppressed_acc"] < 0.05
+
+
+def test_an_empty_buffer_leaves_the_model_as_it_is_and_says_so():
+    outcome = run("er", "[{learn: [0, 1, 2]}, {suppress: [1]}]", samples_per_class=0)
+    assert outcome.metrics["suppression"] == 0
+    assert outcome.caveats == ["its buffer was empty at a request, so it could not act on it."]
+
+
 def test_without_a_new_read_out_replay_alone_leaves_the_class():
     assert run("er", "[{learn: [0, 1, 2, 3]}, {suppress: [0]}]", reset="never").metrics["suppressed_acc"] > 0.7
 

@@ -106,6 +106,18 @@ def test_divergence_is_a_result(name, option):
     assert scenario_of(continual_sweep("unused")).run(method, 0, "test", {}, None, Host()).status == "diverged"
 
 
+def test_a_read_out_on_the_edge_of_overflow_is_divergence_too():
+    scenario = scenario_of(continual_sweep("unused"))
+    methods = [METHODS["ar"].parse(QUICK["ar"] | {"readout_lr": rate}) for rate in range(30, 70, 5)]
+    errors = {scenario.run(method, 0, "test", {}, None, Host()).error for method in methods}
+    assert "the read-out is too large to draw variants from" in errors
+
+
+def test_joint_has_no_figure_for_a_class_that_it_learns(tmp_path):
+    run_here(continual_sweep(tmp_path, "scenario.tasks=[{learn: [0, 1, 2]}, {suppress: [0]}, {learn: [0]}]"))
+    assert load_results(tmp_path / "tiny").summary.suppressed_acc.isna().tolist() == [True, False]
+
+
 def test_any_number_of_classes_with_names_that_stay_text(tmp_path):
     labels = np.arange(600) % 30
     images = (255 * np.eye(36, dtype=np.uint8)[labels]).reshape(-1, 6, 6)

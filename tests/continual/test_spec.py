@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import continual_sweep, plan_of, scenario_of, tiny_sweep, write_sweep
+from support import continual_sweep, plan_of, scenario_of, tasks_of, tiny_sweep, write_sweep
 
 from lethe_ray.cli import main
 from lethe_ray.continual.methods import METHODS
@@ -77,6 +77,20 @@ def test_without_a_request_suppression_is_no_objective():
     assert list(plan_of(continual_sweep("unused", only_learning)).objectives) == ["retention", "stored_samples"]
     with pytest.raises(ValueError, match="cannot be measured: the sequence has no suppress task"):
         plan_of(continual_sweep("unused", only_learning, "search.require={suppressed_acc: {max: 0.1}}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "warning"),
+    [
+        ("er", {"reset": "never"}, "setting reset has no effect here, because no request is trained at once."),
+        ("er", {"reset": "never", "suppress": "at_once"}, None),
+        ("sa", {"rts_filter": False, "gamma": 2}, "setting gamma has no effect here, because no request is acted on."),
+        ("ar", {"components": 50}, "50 components make a grid of 5 by 10. The paper's grids are square."),
+        ("sft", {}, None),
+    ],
+)
+def test_options_that_cannot_do_what_they_say_are_noted(name, options, warning):
+    assert METHODS[name].parse(options).warning(tasks_of("L01", "S1", "L2")) == warning
 
 
 def test_the_key_follows_what_results_depend_on():

@@ -31,10 +31,12 @@ def test_classes_can_be_named():
         (("L012", "S0", "S1", "L3"), [True, True]),
         (("L012", "S0", "L3", "S1"), [True, False]),
         (("L012", "S01", "L13"), [False]),
+        (("L012", "S1", "L0"), [False]),
+        (("L012", "S1", "L0", "L03"), [True]),
         (("L012", "S1", "L3", "L1"), [True]),
     ],
 )
-def test_a_request_fades_only_in_a_learn_task_that_it_still_covers(words, fades):
+def test_a_request_fades_only_beside_a_new_class_and_while_it_still_holds(words, fades):
     tasks = tasks_of(*words)
     assert [tasks.can_fade(place) for place in tasks.requests] == fades
 

@@ -46,7 +46,7 @@ def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(b
         for _ in range(300):
             groups = json.loads(get("hparams/session_groups", request=request)).get("sessionGroups", [])
             found = {(group["hparams"]["method"], group["hparams"]["on_front"]) for group in groups}
-            if found == expected and any(len(tags) == 3 for tags in json.loads(get("images/tags")).values()):
+            if found == expected and any(len(tags) == 4 for tags in json.loads(get("images/tags")).values()):
                 return groups
             time.sleep(0.2)
         pytest.fail(f"TensorBoard shows {found}")

@@ -56,7 +56,7 @@ class AdiabaticReplay(ReplayMethod):
     def warning(self, tasks: Tasks) -> str | None:
         rows, columns = grid_of(self.components or 4)
         if rows == columns:
-            return None
+            return super().warning(tasks)
         return f"{self.components} components make a grid of {rows} by {columns}. The paper's grids are square."
 
 
@@ -102,6 +102,8 @@ class _Learner(Learner):
         # The query goes through the read-out and back, so it finds components with similar classes.
         affinity = self.mixture(queries) @ self.mixture.readout.T
         weights, candidates = (affinity - affinity.amin(1, keepdim=True)).clamp(min=1e-6).topk(_CANDIDATES)
+        if not weights.sum().isfinite():
+            raise Diverged("the read-out is too large to draw variants from")
         drawn = self.mixture.near(candidates.gather(1, weights.multinomial(1))[:, 0], self.later_sigma)
         prototypes = self._prototypes()
         survivors = drawn[~prototypes.is_of(self.suppressed)[drawn]]
@@ -117,6 +119,9 @@ class _Learner(Learner):
         prototypes = self._prototypes()
         replay = prototypes[prototypes.is_of(self.retained)]
         self.replayed = len(replay)
+        if self.retained and not replay:
+            self.caveats.append("no component held a retained class at a request, so it could not act on it.")
+            return
         if reset:
             self.context.reseed("read-out")
             self.mixture.redraw(prototypes.is_of(self.suppressed))
@@ -125,8 +130,6 @@ class _Learner(Learner):
             self.map.annealing.restart(self.later_sigma)
             steps = self.options.rehearsal_steps(len(self.retained))
             self._anneal(Mixture(replay, self.options.batch_size, steps=steps))
-        elif self.retained:
-            self.caveats.append("no component held a retained class at a request, so it had nothing to train on.")
 
     def _prototypes(self) -> Batch:
         """Each mean, stretched to a maximum of 1 and labelled by the model."""

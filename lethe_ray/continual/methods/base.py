@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -109,16 +109,19 @@ class Method(Options):
 
     def after_request(self, learner: Learner, tasks: Tasks, place: int) -> None:
         """Whatever training a request calls for. By now no checkpoint holds what `on_request` deleted."""
-        if not tasks.can_fade(place):
+        if not tasks.learning_under(place):
             learner.caveats.append(_without_replay(tasks, place))
 
     def warning(self, tasks: Tasks) -> str | None:
         """If these options run on this sequence, but cannot do what it asks."""
-        return next((_without_replay(tasks, place) for place in tasks.requests if not tasks.can_fade(place)), None)
+        unmet = [place for place in tasks.requests if not tasks.learning_under(place)]
+        return _without_replay(tasks, unmet[0]) if unmet else None
 
 
 class ReplayMethod(Method):
     """Replay-To-Suppress (section 4): a class is forgotten because replay leaves it out."""
+
+    about_requests: ClassVar[tuple[str, ...]] = ("suppress", "reset", "rehearsal_size")
 
     suppress: Literal["fade", "at_once"] = "fade"
     """`fade` waits for the next learn task, as in the paper. A request with none to fade in is trained at once."""
@@ -153,7 +156,13 @@ class ReplayMethod(Method):
             learner.rehearse(reset=self.reset == "always" or (self.reset == "if_last" and not tasks.can_fade(place)))
 
     def warning(self, tasks: Tasks) -> str | None:
-        return None
+        idle, reason = self.about_requests, "no request is acted on"
+        if self.rts_filter and tasks.requests:
+            idle, reason = ("reset", "rehearsal_size"), "no request is trained at once"
+            if any(self.trains_at(tasks, place) for place in tasks.requests):
+                return None
+        given = [name for name in idle if name in self.model_fields_set]
+        return f"setting {' or '.join(given)} has no effect here, because {reason}." if given else None
 
 
 def _without_replay(tasks: Tasks, place: int) -> str:

@@ -63,12 +63,13 @@ class _Learner(NetworkLearner):
     def rehearse(self, *, reset: bool) -> None:
         replay = self.buffer.contents()
         self.replayed = len(self.buffer)
+        if self.retained and not replay:
+            self.caveats.append("its buffer was empty at a request, so it could not act on it.")
+            return
         if reset:
             self._reset_readout()
         if replay:
             self._fit(Mixture(replay, self.recipe.batch_size, steps=self.options.rehearsal_steps(len(self.retained))))
-        elif self.retained:
-            self.caveats.append("its buffer was empty at a request, so it had nothing to train on.")
 
     def _discard(self, classes: Collection[int]) -> None:
         self.buffer.remove(classes)

@@ -2,6 +2,8 @@
 
 The loss is cross-entropy + lambda * Σ_c Σ_i F_ci (θ_i - θ*_ci)² over the retained classes c. Each class has a term of
 its own, made when it was learned, so a request only has to drop that term and need not be known in advance.
+
+There is no dropout, as in the paper. The authors' code gives the CNN 0.3.
 """
 
 from collections.abc import Collection

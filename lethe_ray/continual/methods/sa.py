@@ -10,7 +10,7 @@ from those same former samples, so the request need not be known in advance.
 """
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -31,6 +31,11 @@ _MOST_STEPS_AN_EPOCH = 100
 
 
 class SelectiveAmnesia(GenerativeMethod):
+    about_requests: ClassVar[tuple[str, ...]] = (
+        *GenerativeMethod.about_requests,
+        *("forget_steps", "forget_samples", "ewc_lambda", "gamma"),
+    )
+
     suppress: Literal["fade", "at_once"] = "at_once"
     """The VAE is edited at each request either way. This is about the solver."""
     reset: Literal["always", "if_last", "never"] = "if_last"
