@@ -64,7 +64,8 @@ def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(b
     curve = json.loads(get("scalars/scalars", run=best["sessions"][0]["name"], tag="loss/cross_entropy"))
     assert [point[1:] for point in curve] == [[1, 0.5], [2, 0.25]]
     ((run, tags),) = ((run, tags) for run, tags in json.loads(get("images/tags")).items() if tags)
-    assert set(tags) == {"Pareto/avg_gap vs seconds", "Pareto/avg_gap vs test_acc", "Pareto/seconds vs test_acc"}
+    titles = "avg_gap vs seconds", "avg_gap vs test_acc", "seconds vs test_acc", "avg_gap vs seconds vs test_acc"
+    assert set(tags) == {f"Pareto/{title}" for title in titles}
     query = json.loads(get("images/images", run=run, tag="Pareto/avg_gap vs seconds"))[-1]["query"]
     assert Image.open(io.BytesIO(get("images/individualImage", **dict(urllib.parse.parse_qsl(query))))).format == "PNG"
 
