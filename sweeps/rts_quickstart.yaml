@@ -22,17 +22,18 @@ methods:
     epochs: 10
     lr: 0.02
     momentum: 0.9
-    generator_epochs: 30
+    generator_epochs: 45
     generator_lr: 2e-3
   sa: {<<: *dgr, samples_per_class: 100, forget_steps: 50, forget_samples: 500, rehearsal_size: 1000}
   ar:
-    sigma_reset: {values: [0.5, 1]}
+    components: {values: [49, 100]}
+    sigma_reset: 1
     window: 20
     readout_lr: 0.3
   ewc:
-    ewc_lambda: {values: [100, 1e4]}
+    ewc_lambda: {values: [100, 1e6]}
     epochs: 10
-    lr: 1e-3
+    lr: 3e-4
   sft: {epochs: 20, lr: 3e-3}
   no_filter: {<<: *er, type: er, samples_per_class: 50, rts_filter: false} # the control: it ignores the requests
 search:

@@ -19,7 +19,7 @@ class Stop:
 
     accuracy: dict[int, float]
     seconds: float
-    """Since the first task began."""
+    """Since the run began."""
     stored_samples: int
     replay_size: int
 

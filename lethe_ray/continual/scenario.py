@@ -103,8 +103,7 @@ class Continual(Scenario):
             with context.paused():
                 return self.inputs.take("train", self._rows(task.classes), cache, host.device)
 
-        with context.paused():  # a process's first optimizer spends seconds on imports
-            learner = method.learner(self.setting, context)
+        learner = method.learner(self.setting, context)
         try:
             with without_denormals():
                 stops = follow(method, learner, self.tasks, samples, held_out, context)

@@ -51,11 +51,11 @@ class Front:
     def picture(self) -> Picture:
         with drawing(height=640 if len(self.standings.manifest.methods) < 4 else 760) as (figure, finish):
             axes = figure.subplots()
+            self._spread_out(axes)
             legend = self._draw_trials(axes) + self._draw_references(axes)
             ways = self.standings.manifest.objectives
             labels = [f"{name} ({'lower' if ways[name] == 'min' else 'higher'} is better)" for name in self.metrics]
             axes.set(ylabel=labels[0], xlabel=labels[1] if len(labels) > 1 else "trial")
-            self._spread_out(axes)
             sized = f"\nA larger mark has more {self.metrics[2]}" if len(self.metrics) > 2 else ""
             axes.set_title(f"Search trials, on validation{sized}", loc="left", fontsize=10)
             axes.spines[["top", "right"]].set_visible(False)

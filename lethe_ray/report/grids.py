@@ -28,8 +28,11 @@ class Sheet:
 
     @property
     def rows(self) -> list[list[str]]:
+        """A table leaves out those that are all zero."""
         rows = []
         for name, values in zip(self.grid.rows, self.grid.values, strict=True):
+            if not (self.grid.shaded or any(values)):
+                continue
             whole = not self.grid.shaded and all(float(value).is_integer() for value in values)
             rows.append([name, *(f"{value:.{0 if whole else 2}f}" for value in values)])
         return rows

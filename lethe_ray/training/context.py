@@ -44,6 +44,7 @@ class Context:
         augment: bool = False,
         monitor: Callable[[], dict[str, float]] = dict,
     ) -> None:
+        torch.optim.SGD([torch.zeros(1)])  # a process's first optimizer spends seconds on imports, which are not timed
         self.seed = seed
         self.augment = augment
         self.curves: Curves = {}
