@@ -99,6 +99,8 @@ class Metric(Part):
     cost: bool = False
     """A cost is left out when methods are compared with the references, whose cost is of another kind."""
     decimals: int = 2
+    most: float | None = None
+    """The top of its scale, where a limit given in percent would otherwise pass unnoticed."""
 
     def text(self, value: float) -> str:
         return f"{value:.{self.decimals}f}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
 from lethe_ray.data.spec import DataSpec, Selection
-from lethe_ray.errors import Key, under
+from lethe_ray.errors import Key, show, under
 from lethe_ray.options import Options
 from lethe_ray.records import Curves, Direction, Grid, Metric, Split, Status, Yardsticks
 from lethe_ray.training.context import Host
@@ -101,6 +101,10 @@ class ScenarioSpec(Options):
     metrics: ClassVar[Mapping[str, Metric]]
     default_objectives: ClassVar[Mapping[str, Direction]]
     yardsticks: ClassVar[Yardsticks]
+
+    def spell(self, key: str, value: Any) -> str:
+        """The value that a matrix gave to one of its keys, as it appears in the scenario's label."""
+        return value if isinstance(value, str) else show(value, 10_000)
 
     def unmeasured(self) -> Mapping[str, str]:
         """The metrics that this scenario's runs will not have, each with the reason."""

@@ -2,9 +2,10 @@
 
 import json
 
-from support import scenario_of, session_of, tiny_sweep
+from support import continual_sweep, scenario_of, session_of, tiny_sweep
 
 from lethe_ray import load_results
+from lethe_ray.records import Record
 from lethe_ray.search.jobs import record_id
 from lethe_ray.storage import Folder
 from lethe_ray.training.references import ReferenceCache
@@ -55,6 +56,22 @@ def test_content_keys_and_forget_sets_stay_as_released():
     ]
     assert scenario.partition.forget(0)[:5].tolist() == [7, 15, 20, 26, 30]
     assert record_id(SCENARIO, "ft", TRIAL, "search", 0) == RUN
+
+
+def test_so_do_a_continual_scenarios():
+    pixels = scenario_of(continual_sweep("unused"))
+    encoded = scenario_of(continual_sweep("unused", "scenario.encoder={name: supcon, training: {backbone: resnet10t}}"))
+    assert [[one.key, *(reference.key for reference in one.references(0))] for one in (pixels, encoded)] == [
+        ["eb87281621091dc73a53", "fd9f0f8ae56e7ac5102f"],
+        ["e83e9ca441494947fc37", "59cc245856c826d3a683", "ce324000e8f2fe102f95"],
+    ]
+
+
+def test_a_version_1_record_with_grids_opens_whole(tmp_path):
+    grid = {"rows": ["0"], "columns": ["1 L[0]", "2 S[0]"], "values": [[0.5, 0.25]], "shaded": True}
+    stored = RECORD | {"grids": {"accuracy": grid | {"marked": [[False, True]], "caption": "c"}}, "caveats": ["mind"]}
+    Folder.at(tmp_path).write_json("run.json", stored)
+    assert stored.items() <= Record.load(Folder.at(tmp_path), "run.json").model_dump(mode="json").items()
 
 
 def test_a_version_1_sweep_opens_whole_and_is_resumed(tmp_path):

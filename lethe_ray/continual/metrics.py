@@ -1,6 +1,7 @@
 """Retention and suppression (Replay-To-Suppress, section 5.3), from the accuracy of each class after each task."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import fmean
 
 from lethe_ray.continual.tasks import Tasks
@@ -10,18 +11,19 @@ ByClass = Mapping[int, float]
 
 OF_REQUESTS = ("suppression", "suppression_from_request", "suppressed_acc")
 """The metrics that a sequence without a suppress task does not have."""
+_share = partial(Metric, decimals=3, most=1)
 METRICS = {
-    "retention": Metric(description="Final accuracy on the classes that are retained.", headline=True, decimals=3),
-    "suppression": Metric(
+    "retention": _share(description="Final accuracy on the classes that are retained, from 0 to 1.", headline=True),
+    "suppression": _share(
         description="How far accuracy on a suppress task's classes ends below its peak, averaged over those tasks.",
         headline=True,
-        decimals=3,
     ),
-    "suppression_from_request": Metric(
-        description="The same from just before the request, so that earlier forgetting earns nothing.", decimals=3
+    "suppression_from_request": _share(
+        description="The same from just before the request, so that earlier forgetting earns nothing."
     ),
-    "suppressed_acc": Metric(
-        description="The accuracy that is left on the suppressed classes.", headline=True, decimals=3
+    "suppressed_acc": _share(
+        description="The accuracy left on the suppressed classes: at the end, or just before one is learned again.",
+        headline=True,
     ),
     "stored_samples": Metric(
         description="Real training samples that the method holds at the end.", headline=True, cost=True, decimals=0

@@ -123,7 +123,9 @@ class Continual(Scenario):
         inputs, files = self.inputs.describe(cache)
         config = {"layers": networks.layers_of(weights), **inputs, "label_names": self.dataset.class_names}
         config |= {"retained_classes": self.tasks.retained, "lethe_ray_format_version": FORMAT_VERSION}
-        parts = {"forget": self._rows(self.tasks.suppressed), "validation": self.partition.validation}
+        trained = np.union1d(self.partition.tasks, self.partition.encoder)
+        forget = of_classes(trained, self.dataset.train.labels, self.tasks.suppressed)
+        parts = {"forget": forget, "validation": self.partition.validation, "encoder": self.partition.encoder}
         ids = {name: [self.dataset.train.ids[row] for row in rows] for name, rows in parts.items()}
         return files | {
             "model.safetensors": weights,

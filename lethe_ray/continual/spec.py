@@ -15,7 +15,7 @@ from lethe_ray.continual.methods.network import Training
 from lethe_ray.continual.metrics import METRICS, OF_REQUESTS
 from lethe_ray.continual.partition import Partition
 from lethe_ray.continual.scenario import YARDSTICKS, Continual
-from lethe_ray.continual.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec
+from lethe_ray.continual.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.errors import BadValue, Key, NotThereYet, suggest, under
 from lethe_ray.models.networks import NetworkName
@@ -80,6 +80,11 @@ class ContinualSpec(ScenarioSpec):
             name = LOCAL + locate(("encoder", "name"), self.encoder.folder)
             parts["encoder"] = self.encoder.model_copy(update={"name": name})
         return self.model_copy(update=parts)
+
+    def spell(self, key: str, value: Any) -> str:
+        if key == "tasks" and not isinstance(value, str):
+            return " ".join(notation(task.kind, task.classes) for task in self._written)
+        return super().spell(key, value)
 
     def unmeasured(self) -> Mapping[str, str]:
         if any(task.kind == "suppress" for task in self._written):

@@ -69,10 +69,14 @@ class Task:
     classes: tuple[int, ...]
 
     def __str__(self) -> str:
-        """In the paper's notation, such as L[0-5] or S[3,4]."""
-        low, high = self.classes[0], self.classes[-1]
-        unbroken = len(self.classes) == high - low + 1 > 2
-        return f"{self.kind[0].upper()}[{f'{low}-{high}' if unbroken else ','.join(map(str, self.classes))}]"
+        return notation(self.kind, self.classes)
+
+
+def notation(kind: Kind, classes: Sequence[Any]) -> str:
+    """The paper's, such as L[0-5] or S[3,4]."""
+    first = classes[0]
+    unbroken = type(first) is int and len(classes) > 2 and list(classes) == list(range(first, first + len(classes)))
+    return f"{kind[0].upper()}[{f'{first}-{classes[-1]}' if unbroken else ','.join(map(str, classes))}]"
 
 
 @dataclass(frozen=True)
@@ -93,12 +97,13 @@ class Tasks:
                         number = class_number(given, names)
                     except BadValue as error:
                         raise BadValue((), f"in task {place + 1}, {error.problem}") from None
+                    named = f"class {number}" + (f' (named "{given}")' if isinstance(given, str) else "")
                     if number in numbers:
-                        raise BadValue((), f"task {place + 1} lists class {number} twice. Keep one.")
+                        raise BadValue((), f"task {place + 1} lists {named} twice. Keep one.")
                     if spec.kind == "suppress" and number not in known:
                         earlier = any(number in task.classes for task in tasks)
                         state = "is already suppressed" if earlier else "no earlier task has learned"
-                        raise BadValue((), f"task {place + 1} suppresses class {number}, which {state}. Remove it.")
+                        raise BadValue((), f"task {place + 1} suppresses {named}, which {state}. Remove it.")
                 numbers.add(number)
             known = known | numbers if spec.kind == "learn" else known - numbers
             tasks.append(Task(spec.kind, tuple(sorted(numbers))))

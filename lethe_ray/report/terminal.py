@@ -50,7 +50,8 @@ def _fitted_table(console: Console, lines: list[Line], manifest: Manifest) -> Ta
             table.add_column(name, justify="right", style="bold" if name == deciding else "")
         for line in lines:
             cells = [line.cell(name, manifest.metrics[name]).replace(" ±", separator) for name in metrics]
-            table.add_row(Text(line.method, style="dim" if line.trials is None else "bold"), *cells)
+            title = f"{line.method} (no winner)" if line.status == "no_winner" else line.method
+            table.add_row(Text(title, style="dim" if line.trials is None else "bold"), *cells)
         table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
         if table.width <= console.width or not console.is_terminal:
             break

@@ -1,45 +1,19 @@
 """From a sweep file to a checked plan. Cheap checks come first, so most mistakes are refused before data is read."""
 
-import itertools
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lethe_ray.continual.spec import ContinualSpec
-from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, show, suggest, under
-from lethe_ray.one_shot.spec import OneShotSpec
+from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, suggest, under
 from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
 from lethe_ray.scenario import Inputs, Scenario, ScenarioSpec
+from lethe_ray.search.cases import ONLY_SCENARIO, SCENARIO_TYPES, Case, cases_of
 from lethe_ray.search.document import Document
 from lethe_ray.search.settings import DEFAULT_TRIALS, Settings
 from lethe_ray.search.space import Space
 from lethe_ray.storage import Folder, digest, file_name
 from lethe_ray.training.references import ReferenceCache
-
-SCENARIO_TYPES: dict[str, type[ScenarioSpec]] = {"one_shot": OneShotSpec, "continual": ContinualSpec}
-MAX_SCENARIOS = 100
-ONLY_SCENARIO = "default"
-
-
-@dataclass(frozen=True)
-class Case:
-    """One cell of the matrix."""
-
-    label: str
-    spec: ScenarioSpec
-    document: Document
-
-    @contextmanager
-    def explaining(self, *prefix: str) -> Iterator[None]:
-        try:
-            with self.document.explaining(), under(*prefix):
-                yield
-        except InputError as error:
-            if self.label == ONLY_SCENARIO:
-                raise
-            raise InputError(f"{error} (Scenario {self.label}.)") from error.__cause__
 
 
 @dataclass(frozen=True)
@@ -74,7 +48,7 @@ class Plan:
                 storage = Folder.at(settings.storage)
             except InputError as error:
                 raise BadValue(("storage",), str(error)) from None
-            cases = _cases(document, settings.matrix or {})
+            cases = cases_of(document, settings.matrix or {})
             kind = type(cases[0].spec)
             _check_labels(list(settings.methods), kind)
             contenders = [_contender(label, entry or {}, kind, settings) for label, entry in settings.methods.items()]
@@ -108,13 +82,7 @@ class Plan:
         for case in self.cases:
             with reading(case), suppress(NotDownloadedYet):
                 case.spec.check(inputs)
-        for case in self.cases:
-            with case.explaining("scenario"):
-                check = case.spec.method_check(inputs)
-            for contender in self.contenders:
-                with case.explaining("methods", contender.label):
-                    warnings = [check(options) for options in contender.space.samples()]
-                notes += [f"{contender.label}: {warning}" for warning in warnings if warning]
+        notes += self._check_methods(inputs)
         inputs.download = not dry_run
         scenarios: dict[str, Scenario] = {}
         for case in self.cases:
@@ -126,6 +94,22 @@ class Plan:
                 with self.cases[0].document.explaining():
                     raise BadValue(("matrix",), f"{first} and {label} are the same scenario. Keep one of them.")
         return Prepared(scenarios, list(dict.fromkeys(notes)))
+
+    def _check_methods(self, inputs: Inputs) -> list[str]:
+        """Returns the warnings. One that does not hold for every scenario names those for which it does."""
+        warned: dict[str, list[str]] = {}
+        for case in self.cases:
+            with case.explaining("scenario"):
+                check = case.spec.method_check(inputs)
+            for contender in self.contenders:
+                with case.explaining("methods", contender.label):
+                    warnings = dict.fromkeys(map(check, contender.space.samples()))
+                for warning in filter(None, warnings):
+                    warned.setdefault(f"{contender.label}: {warning}", []).append(case.label)
+        return [
+            text if len(labels) == len(self.cases) else f"{text} (Scenario {'; '.join(labels)}.)"
+            for text, labels in warned.items()
+        ]
 
     def manifest(self, scenarios: Mapping[str, Scenario]) -> Manifest:
         kind = type(self.cases[0].spec)
@@ -161,58 +145,33 @@ def _name(given: str | None, document: Document) -> str:
     return name
 
 
-def _cases(document: Document, matrix: Mapping[str, list[Any]]) -> list[Case]:
-    for axis in matrix:
-        if not axis.startswith("scenario.") or not all(axis.split(".")) or axis == "scenario.type":
-            raise BadValue(
-                ("matrix", axis),
-                "a matrix varies the scenario's settings, as in scenario.forget.fraction. "
-                "For variants of a method, give it several labels with the same `type`.",
-            )
-    count = math.prod(map(len, matrix.values()))
-    if count > MAX_SCENARIOS:
-        raise BadValue(("matrix",), f"makes {count:,} scenarios; the limit is {MAX_SCENARIOS}. Split the sweep.")
-    endings = [axis.rpartition(".")[2] for axis in matrix]
-    names = [
-        ending if endings.count(ending) == 1 else axis.removeprefix("scenario.")
-        for axis, ending in zip(matrix, endings, strict=True)
-    ]
-    cases: dict[str, Case] = {}
-    for places in itertools.product(*(range(len(values)) for values in matrix.values())):
-        values = [matrix[axis][place] for axis, place in zip(matrix, places, strict=True)]
-        texts = [value if isinstance(value, str) else show(value, 10_000) for value in values]
-        label = ",".join(f"{name}={text}" for name, text in zip(names, texts, strict=True)) or ONLY_SCENARIO
-        if label.casefold() in cases:
-            raise BadValue(("matrix",), f"makes the scenario {label} twice. List each value once.")
-        cell = document.with_cell(dict(zip(matrix, places, strict=True)))
-        with cell.explaining(), under("scenario"):
-            cases[label.casefold()] = Case(label, _scenario_spec(cell), cell)
-    return list(cases.values())
-
-
-def _scenario_spec(document: Document) -> ScenarioSpec:
-    section = document.values["scenario"]
-    kind = section.get("type", "one_shot")
-    if not isinstance(kind, str) or kind not in SCENARIO_TYPES:
-        raise BadValue(("type",), f"unknown scenario type. {suggest(kind, SCENARIO_TYPES)}")
-    for key in (key for key in section if key not in SCENARIO_TYPES[kind].model_fields):
-        for title, other in SCENARIO_TYPES.items():
-            if key in other.model_fields:
-                raise BadValue((key,), f"belongs to a scenario of type {title}. Remove it, or set scenario.type.")
-    return SCENARIO_TYPES[kind].parse(section).with_paths(lambda key, path: document.locate(("scenario", *key), path))
-
-
 def _objectives(settings: Settings, cases: list[Case]) -> dict[str, Direction]:
     kind = type(cases[0].spec)
-    unmeasured = {metric: reason for case in cases for metric, reason in case.spec.unmeasured().items()}
+    unmeasured = {
+        metric: reason if case.label == ONLY_SCENARIO else f"with {case.label}, {reason}"
+        for case in cases
+        for metric, reason in case.spec.unmeasured().items()
+    }
     for section in ("objectives", "require"):
         for metric in getattr(settings.search, section) or ():
             if metric not in kind.metrics:
                 raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, kind.metrics)}")
             if metric in unmeasured:
                 raise BadValue(("search", section, metric), f"cannot be measured: {unmeasured[metric]}. Remove it.")
-    defaults = {metric: way for metric, way in kind.default_objectives.items() if metric not in unmeasured}
-    return dict(settings.search.objectives or defaults)
+    for metric, bounds in settings.search.require.items():
+        most = kind.metrics[metric].most
+        if most is not None and max(bounds.min or 0, bounds.max or 0) > most:
+            raise BadValue(("search", "require", metric), f"{metric} is never above {most:g}. Give it on that scale.")
+    if settings.search.objectives:
+        return dict(settings.search.objectives)
+    for metric in unmeasured.keys() & kind.default_objectives.keys():
+        if any(metric not in case.spec.unmeasured() for case in cases):
+            raise BadValue(
+                ("matrix",),
+                f"{metric} cannot be an objective of every scenario: {unmeasured[metric]}. "
+                "Split the sweep, or name search.objectives.",
+            )
+    return {metric: way for metric, way in kind.default_objectives.items() if metric not in unmeasured}
 
 
 def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:

@@ -48,6 +48,10 @@ def test_features_are_encoded_once_before_all_else_from_images_that_no_task_gets
         parts = scenario.partition.validation, scenario.partition.encoder, scenario.partition.tasks
         assert [len(part) for part in parts] == [60, 270, 270]
         assert sorted(np.concatenate(parts)) == list(range(600))
+    split = json.loads(sorted(tmp_path.glob("tiny/best/*/er/split.json"))[0].read_text())
+    train = scenario.dataset.train
+    ones = {row for row, label in zip(train.ids, train.labels, strict=True) if label == 1}
+    assert (set(split["forget"]), len(split["encoder"])) == (ones - set(split["validation"]), 270)
     summary = load_results(tmp_path / "tiny").summary.query("method == 'er'")
     assert summary.retention.min() > 0.8
     assert summary.suppressed_acc.max() < 0.05

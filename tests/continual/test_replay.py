@@ -65,6 +65,7 @@ def test_the_control_goes_on_replaying_it(labels_by_task, name):
     assert labels_by_task[1] == labels_by_task[3] == set()
     assert labels_by_task[2] >= {0, 1, 2, 3}
     assert outcome.metrics["suppressed_acc"] > 0.7
+    assert outcome.caveats == ["it is a control that ignores every request, and no way to forget."]
 
 
 @pytest.mark.parametrize("name", REPLAYING)

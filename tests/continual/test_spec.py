@@ -43,6 +43,12 @@ from lethe_ray.training.context import Context
         ("scenario.encoder={name: supcon, training: {backbone: x}}", "scenario.encoder.training.backbone"),
         ("scenario.encoder={name: supcon, training: {backbone: vit_tiny_patch16_224}}", "cannot take 8 by 8 pixels"),
         ("scenario.encoder={name: resnet18, training: {epochs: 1}}", "has no effect with the encoder resnet18"),
+        ("search.require={retention: {min: 70}}", "retention is never above 1"),
+        ("search.require={suppressed_acc: {max: 5}}", "suppressed_acc is never above 1"),
+        (
+            "matrix={scenario.tasks: [ciul_a, [{learn: [0, 1]}]]}",
+            "suppression cannot be an objective of every scenario: with tasks=L[0,1], the sequence has no suppress",
+        ),
         ("search.objectives={avg_gap: min}", "unknown metric"),
     ],
 )
@@ -91,6 +97,14 @@ def test_without_a_request_suppression_is_no_objective():
 )
 def test_options_that_cannot_do_what_they_say_are_noted(name, options, warning):
     assert METHODS[name].parse(options).warning(tasks_of("L01", "S1", "L2")) == warning
+
+
+def test_a_matrix_labels_sequences_as_the_paper_does_and_a_note_names_its_own():
+    matrix = "matrix={scenario.tasks: [ciul_a, [{learn: [3, 4, 5]}, {suppress: ['4']}]]}"
+    prepared = plan_of(continual_sweep("unused", matrix, "methods={sft: {}}")).prepare(dry_run=True)
+    assert list(prepared.scenarios) == ["tasks=ciul_a", "tasks=L[3-5] S[4]"]
+    (note,) = prepared.notes
+    assert note.endswith("no learn task to fade in. (Scenario tasks=L[3-5] S[4].)")
 
 
 def test_the_key_follows_what_results_depend_on():

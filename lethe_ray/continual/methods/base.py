@@ -152,7 +152,9 @@ class ReplayMethod(Method):
             super().on_request(learner, tasks, place)
 
     def after_request(self, learner: Learner, tasks: Tasks, place: int) -> None:
-        if self.trains_at(tasks, place):
+        if not self.rts_filter:
+            learner.caveats.append("it is a control that ignores every request, and no way to forget.")
+        elif self.trains_at(tasks, place):
             learner.rehearse(reset=self.reset == "always" or (self.reset == "if_last" and not tasks.can_fade(place)))
 
     def warning(self, tasks: Tasks) -> str | None:
