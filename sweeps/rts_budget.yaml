@@ -39,9 +39,9 @@ methods:
     window: 40
     readout_lr: 0.5
   ewc:
-    ewc_lambda: {values: [1e2, 1e3, 1e4, 1e5]}
+    ewc_lambda: {values: [1, 100, 1e4]}
+    fisher: authors
     epochs: 3
-    lr: 3e-4
 search:
   sampler: grid
   objectives: {retention: max, suppression: max, replay_size: min}

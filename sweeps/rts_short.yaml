@@ -25,6 +25,7 @@ methods:
   er: {epochs: 3, lr: 0.04, momentum: 0.9, schedule: cosine, dropout: 0.3}
   sa: {<<: *dgr, generator_epochs: 5, forget_steps: 200}
   ewc: {epochs: 3, lr: 3e-4, ewc_lambda: {values: [100, 1e4, 1e6]}}
+  ewc_authors: {type: ewc, epochs: 3, fisher: authors}
   sft: {epochs: 3, lr: 2e-3}
 search: {sampler: grid}
 seeds: {search: [0], final: [1, 2, 3]}

@@ -28,8 +28,9 @@ def test_examples_are_written_out_and_never_overwrite(tmp_path, capsys):
         ("deit", "up to 117 runs"),
         ("rts_quickstart", "4 reference models and 33 runs"),
         ("rts", "up to 528 runs"),
-        ("rts_short", "up to 104 runs"),
-        ("rts_budget", "up to 38 runs"),
+        ("rts_short", "up to 120 runs"),
+        ("rts_budget", "up to 37 runs"),
+        ("rts_latent", "up to 24 runs"),
     ],
 )
 def test_the_shipped_sweeps_pass_a_dry_run(tmp_path, capsys, name, plan):
