@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test test-gpu lint
 
 install: .venv/installed
 
@@ -11,6 +11,9 @@ quickstart: install
 
 test: install
 	$(BIN)/pytest
+
+test-gpu: install
+	LETHE_RAY_TEST_GPU=1 $(BIN)/pytest tests/test_cuda.py
 
 lint: install
 	$(BIN)/ruff check lethe_ray tests benchmarks

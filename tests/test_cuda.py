@@ -13,8 +13,7 @@ from lethe_ray.data.images import Batch
 from lethe_ray.models.gmm import GridMixture
 from lethe_ray.models.networks import build_network
 from lethe_ray.training.context import Context, Host
-from lethe_ray.training.graphs import RepeatedStep
-from lethe_ray.training.loop import cross_entropy, fit
+from lethe_ray.training.loop import fit
 from lethe_ray.training.recipe import Recipe
 
 pytestmark = pytest.mark.skipif(not os.environ.get("LETHE_RAY_TEST_GPU"), reason="needs a GPU: make test-gpu")
@@ -27,7 +26,7 @@ def samples_on(device):
 
 
 @pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 0.01), ("adam", 1e-4), ("adamw", 1e-4)])
-def test_a_recorded_step_moves_the_weights_as_the_cpu_does(optimizer, lr):
+def test_fit_moves_the_weights_as_the_cpu_does(optimizer, lr):
     recipe = Recipe(optimizer=optimizer, lr=lr, schedule="one_cycle", epochs=2)
 
     def movement(device):
@@ -43,28 +42,14 @@ def test_a_recorded_step_moves_the_weights_as_the_cpu_does(optimizer, lr):
     assert losses == pytest.approx(expected_losses, rel=1e-3)
 
 
-def test_a_recorded_step_draws_new_random_numbers():
-    draws, place = torch.zeros(14, device=GPU), torch.zeros(1, dtype=torch.long, device=GPU)
-
-    def loss(model, batch):
-        draws.index_copy_(0, place, torch.rand(1, device=GPU))
-        place.add_(1)
-        return cross_entropy(model, batch)
-
-    model = build_network("dnn1", (1, 8, 8), 3).to(GPU)
-    fit(model, Mixture(samples_on(GPU), 32), Recipe(epochs=2), Context(0, Host(GPU)), loss=loss)
-    assert (place.item(), len(draws.unique())) == (14, 14)
-
-
-def test_the_mixtures_recorded_step_follows_the_cpu_as_sigma_shrinks():
+def test_the_mixtures_step_follows_the_cpu_as_sigma_shrinks():
     def trained(device):
         torch.manual_seed(0)
         mixture = GridMixture(64, 16, 3, 20).to(device)
-        step = RepeatedStep(lambda batch: mixture.step(batch.images, batch.labels, 0.011, 0.05))
         for sigma in (1.0, 0.3):
             mixture.smooth(sigma)
             for batch in samples_on(device).split(20):
-                step(batch)
+                mixture.step(batch.images, batch.labels, 0.011, 0.05)
         return mixture.cpu().state_dict()
 
     torch.testing.assert_close(trained(GPU), trained(CPU), atol=1e-4, rtol=1e-3)

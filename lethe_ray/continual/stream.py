@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ class Mixture:
     Every batch is full: each part is dealt from shuffled passes, one after another, so that none of it is left out
     and a small part is repeated.
     """
-
-    uniform: ClassVar[bool] = True
 
     def __init__(
         self, main: Batch, batch_size: int, replay: Batch | None = None, share: float = 0.5, steps: int | None = None

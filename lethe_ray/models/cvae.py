@@ -36,8 +36,4 @@ class ConditionalVAE(nn.Module):
         return torch.cat([self.decoder(part).sigmoid() for part in codes.split(4096)]).view(-1, *self.shape)
 
     def _labelled(self, values: Tensor, labels: Tensor) -> Tensor:
-        return torch.cat([values, one_hot(labels, self.classes)], dim=1)
-
-
-def one_hot(labels: Tensor, classes: int) -> Tensor:
-    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+        return torch.cat([values, F.one_hot(labels, self.classes).float()], dim=1)

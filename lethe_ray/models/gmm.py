@@ -6,9 +6,8 @@ As in the authors' runs, every component has the same weight and one fixed preci
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-
-from lethe_ray.models.cvae import one_hot
 
 
 def grid_of(components: int) -> tuple[int, int]:
@@ -65,7 +64,7 @@ class GridMixture(nn.Module):
         rate = lr * self.precision / len(inputs)
         self.means.mul_(1 - rate * shares.sum(0)[:, None]).addmm_(shares.T, inputs.flatten(1), alpha=rate)
         responsibilities = scores.softmax(1)
-        error = responsibilities @ self.readout - one_hot(labels, self.readout.shape[1])
+        error = responsibilities @ self.readout - F.one_hot(labels, self.readout.shape[1])
         self.readout.addmm_(responsibilities.T, error, alpha=-2 * readout_lr / error.numel())
         return -best.mean()
 

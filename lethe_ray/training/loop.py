@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from lethe_ray.data.images import Batch, ImageSet, crop_and_flip, to_input
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.context import Context
-from lethe_ray.training.graphs import RepeatedStep
 from lethe_ray.training.recipe import Recipe
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -25,9 +24,6 @@ class Diverged(ArithmeticError):
 
 class Stream(Protocol):
     """The batches of each epoch."""
-
-    uniform: ClassVar[bool]
-    """Whether all have one shape. A GPU then repeats a recorded step, so the loss must never wait for the device."""
 
     @property
     def steps(self) -> int: ...
@@ -51,26 +47,18 @@ def fit(
 ) -> None:
     """Minimises `loss` in place, with a new schedule. The optimizer is new too, unless one is given to go on with."""
     optimizer = optimizer or recipe.make_optimizer(model.parameters())
-    total = torch.zeros((), device=context.device)
-
-    def descend(batch: Batch) -> None:
-        optimizer.zero_grad()
-        value = loss(model, batch)
-        value.backward()
-        optimizer.step()
-        total.add_(value.detach(), alpha=len(batch))
-
-    first = context.begin_stage(model, optimizer)
-    take_step = RepeatedStep(descend, optimizer) if stream.uniform else descend
-    for epoch in range(first, recipe.epochs):
+    for epoch in range(context.begin_stage(model, optimizer), recipe.epochs):
         generator = context.begin_epoch(epoch)
-        total.zero_()
-        seen = 0
+        total, seen = torch.zeros((), device=context.device), 0
         model.train()
         for step, batch in enumerate(stream.epoch(generator), start=epoch * stream.steps):
             for group in optimizer.param_groups:
                 group["lr"] = recipe.rate(step, recipe.epochs * stream.steps)
-            take_step(batch)
+            value = loss(model, batch)
+            optimizer.zero_grad()
+            value.backward()
+            optimizer.step()
+            total += value.detach() * len(batch)
             seen += len(batch)
         mean = total.item() / seen
         if not math.isfinite(mean):
@@ -80,8 +68,6 @@ def fit(
 
 @dataclass(frozen=True)
 class _Shuffled:
-    uniform: ClassVar[bool] = False
-
     images: ImageSet
     batch_size: int
     shape: tuple[int, int, int]

@@ -24,7 +24,6 @@ from lethe_ray.data.images import Batch
 from lethe_ray.models.gmm import GridMixture, grid_of
 from lethe_ray.options import Count, Integer, Number, Positive
 from lethe_ray.training.context import Context
-from lethe_ray.training.graphs import RepeatedStep
 from lethe_ray.training.loop import Diverged
 
 _CANDIDATES = 3
@@ -141,11 +140,6 @@ class _Learner(Learner):
         options, context = self.options, self.context
         stream.steps = options.window * math.ceil(stream.steps / options.window)
         total = torch.zeros((), device=context.device)
-
-        def descend(batch: Batch) -> None:
-            total.add_(self.mixture.step(batch.images, batch.labels, options.lr, options.readout_lr))
-
-        take_step = RepeatedStep(descend)
         first = context.begin_stage(self.map)
         annealing = self.map.annealing
         self.mixture.smooth(annealing.sigma)
@@ -154,7 +148,7 @@ class _Learner(Learner):
                 break
             annealing.idle_epochs += 1
             for step, batch in enumerate(stream.epoch(context.begin_epoch(epoch)), start=1):
-                take_step(batch)
+                total += self.mixture.step(batch.images, batch.labels, options.lr, options.readout_lr)
                 if step % options.window == 0:
                     loss = total.item() / options.window
                     total.zero_()
