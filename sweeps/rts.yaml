@@ -4,7 +4,7 @@
 #   lethe-ray sweep sweeps/rts.yaml --set scenario.data.name=mnist     # one data set
 #
 # Every default is the paper's for the data at hand, the networks and the encoder of CIFAR-10 and SVHN included.
-# It needs a GPU. rts_short.yaml fits two cores, and docs/results-continual.md has the tables of both.
+# It needs a GPU. rts_short.yaml fits two cores, and docs/results.md has the tables of both.
 name: rts
 scenario:
   type: continual

@@ -3,7 +3,7 @@
 #   lethe-ray sweep sweeps/rts_budget.yaml
 #
 # The answer is the front of retention, suppression and replay_size in report.html and TensorBoard. The schedules are
-# short ones, like those of rts_short.yaml. docs/results-continual.md has the front.
+# short ones, like those of rts_short.yaml. docs/results.md has the front.
 name: rts_budget
 scenario:
   type: continual

@@ -3,7 +3,7 @@
 #   lethe-ray sweep sweeps/rts_latent.yaml
 #   lethe-ray sweep sweeps/rts_latent.yaml --set scenario.data.name=svhn
 #
-# This is not the paper's encoder, so its figures cannot be set beside Table 3. docs/results-continual.md has them.
+# This is not the paper's encoder, so its figures cannot be set beside Table 3. docs/results.md has them.
 name: rts_latent
 scenario:
   type: continual

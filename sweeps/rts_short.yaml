@@ -3,7 +3,7 @@
 #
 #   lethe-ray sweep sweeps/rts_short.yaml
 #
-# It takes about an hour on two cores. docs/results-continual.md sets its table beside the paper's.
+# It takes about an hour on two cores. docs/results.md sets its table beside the paper's.
 name: rts_short
 scenario:
   type: continual
