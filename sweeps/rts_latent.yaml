@@ -13,7 +13,7 @@ scenario:
   tasks: ciul_a
   training: {lr: 1e-3, schedule: one_cycle, epochs: 20} # the joint baseline
 methods:
-  ar: {components: 100, sigma_reset: 1, window: 20, readout_lr: 0.5}
+  ar: {components: 100, sigma_reset: 1, window: 20, readout_lr: 0.5, stretch: false}
   dgr: &dgr {epochs: 10, lr: 0.02, momentum: 0.9, generator_epochs: 10, generator_lr: 1e-3, latent_size: 12}
   er: {epochs: 15, lr: 0.02, momentum: 0.9}
   sa: {<<: *dgr, forget_steps: 30, forget_samples: 500, rehearsal_size: 1000}

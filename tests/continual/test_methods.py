@@ -119,9 +119,9 @@ def test_selective_amnesia_turns_a_class_to_noise_and_keeps_the_other():
     torch.testing.assert_close(learner.vae.generate(labels).view(50, 2, 4).mean(0), expected, atol=0.15, rtol=0)
 
 
-def hand_made_map():
+def hand_made_map(**options):
     """Sixteen components at the corners of a cube of side 0.5. The first 8 are class 0, and the rest class 1."""
-    learner = learner_of("ar", components=16, sigma_reset=1e-6, window=2, epochs=1, batch_size=4)
+    learner = learner_of("ar", components=16, sigma_reset=1e-6, window=2, epochs=1, batch_size=4, **options)
     corners = torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 4)
     learner.mixture.means.copy_(0.5 * corners)
     learner.mixture.readout.copy_(F.one_hot(torch.arange(16) // 8, 6) * (1 + torch.arange(16.0) / 100)[:, None])
@@ -129,10 +129,11 @@ def hand_made_map():
     return learner, corners
 
 
-def test_variants_are_the_three_components_most_like_the_querys_class_stretched_to_one():
-    learner, corners = hand_made_map()
+@pytest.mark.parametrize(("stretch", "height"), [(True, 1), (False, 0.5)])
+def test_variants_are_the_three_components_most_like_the_querys_class(stretch, height):
+    learner, corners = hand_made_map(stretch=stretch)
     variants = learner.variants(0.5 * corners[[9] * 200].view(-1, 1, 2, 2))
-    assert variants.images.flatten(1).unique(dim=0).tolist() == corners[13:].tolist()
+    assert variants.images.flatten(1).unique(dim=0).tolist() == (height * corners[13:]).tolist()
     assert (variants.classes, len(variants), learner.replayed) == ([1], 200, 3)
 
 

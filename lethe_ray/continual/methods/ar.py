@@ -33,6 +33,8 @@ class AdiabaticReplay(ReplayMethod):
     components: Annotated[Integer, Field(ge=4, le=4096)] | None = None
     sigma_reset: Positive | None = None
     """Where sigma starts in later tasks, as a share of where it starts in the first."""
+    stretch: bool = True
+    """Whether a variant is scaled to a maximum of 1, as in the authors' code. That suits images, and not features."""
     lr: Positive = 0.011
     readout_lr: Positive = 0.05
     precision: Positive = 20.0
@@ -131,9 +133,10 @@ class _Learner(Learner):
             self._anneal(Mixture(replay, self.options.batch_size, steps=steps))
 
     def _prototypes(self) -> Batch:
-        """Each mean, stretched to a maximum of 1 and labelled by the model."""
+        """Each mean as a sample, labelled by the model."""
         images = self.mixture.means.clamp(0, 1)
-        images = images / images.amax(1, keepdim=True).clamp(min=1e-12)
+        if self.options.stretch:
+            images = images / images.amax(1, keepdim=True).clamp(min=1e-12)
         return Batch(images.view(-1, *self.setting.shape), self.mixture(images).argmax(1))
 
     def _anneal(self, stream: Mixture) -> None:
