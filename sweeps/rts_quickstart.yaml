@@ -3,7 +3,7 @@
 #
 #   lethe-ray sweep sweeps/rts_quickstart.yaml
 #
-# It downloads nothing and takes about three minutes on two cores. docs/results.md has its table.
+# It downloads nothing and takes under two minutes on two cores. docs/results.md has its table.
 name: rts_quickstart
 scenario:
   type: continual

@@ -61,15 +61,16 @@ def _heat_map(title: str, content: str) -> Picture:
         axes = figure.subplots()
         image = axes.imshow(grid.values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         figure.colorbar(image, aspect=40).ax.tick_params(labelsize=8)
-        axes.set_title(title[:40], loc="left", fontsize=10)
-        size = 8 if max(len(grid.rows), len(grid.columns)) <= 20 else 6
+        axes.set_title(title[:40], loc="left", fontsize=12)
+        size = 10 if max(len(grid.rows), len(grid.columns)) <= 12 else 6
         axes.set_xticks(*_thinned(grid.columns), rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
         axes.set_yticks(*_thinned(grid.rows), fontsize=size)
         roomy = len(grid.columns) <= 12 and len(grid.rows) * len(grid.columns) <= _MOST_LABELLED_CELLS
         for row, values in enumerate(grid.values):
             for column, value in enumerate(values if roomy else ()):
                 colour = "white" if value > 0.6 else "black"
-                axes.text(column, row, f"{value:.2f}".removeprefix("0"), ha="center", va="center", color=colour, size=7)
+                figures = f"{value:.2f}".removeprefix("0").replace("1.00", "1")
+                axes.text(column, row, figures, ha="center", va="center", color=colour, size=9)
         for row, marks in enumerate(grid.marked):
             edges = np.flatnonzero(np.diff([0, *marks, 0]))
             for start, end in edges.reshape(-1, 2).tolist():
