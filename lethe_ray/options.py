@@ -20,6 +20,9 @@ Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
 Count = Annotated[Integer, Field(ge=1, le=10**9)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, lt=1)]
+BatchSize = Annotated[Integer, Field(ge=2, le=10**6)]
+"""For a batch that mixes or compares samples, and so needs two."""
 Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 _STRICTNESS = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)

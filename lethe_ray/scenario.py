@@ -1,14 +1,16 @@
 """All that the engine knows of an unlearning problem."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
+from lethe_ray.data.arrays import Images, Integers
 from lethe_ray.data.spec import DataSpec, Selection
 from lethe_ray.errors import Key, show, under
 from lethe_ray.options import Options
-from lethe_ray.records import Curves, Direction, Grid, Metric, Split, Status, Yardsticks
+from lethe_ray.records import FORMAT_VERSION, Curves, Direction, Grid, Metric, Split, Status, Yardsticks
 from lethe_ray.training.context import Host
 from lethe_ray.training.references import ReferenceCache
 
@@ -74,6 +76,12 @@ class Scenario(ABC):
     @abstractmethod
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         """The files of `best/<method>/`, by name."""
+
+
+def split_file(images: Images, seed: int, parts: Mapping[str, Integers]) -> bytes:
+    """An export's `split.json`, which lists each part's rows by their ids in the source."""
+    ids = {name: [images.ids[row] for row in rows] for name, rows in parts.items()}
+    return json.dumps({"format_version": FORMAT_VERSION, "seed": seed, **ids}).encode()
 
 
 @dataclass

@@ -10,8 +10,8 @@ from pydantic import Field, JsonValue, model_validator
 
 from lethe_ray.errors import BadValue, one_line
 from lethe_ray.models.classifier import Blueprint
-from lethe_ray.models.spec import LOCAL, ModelSpec
-from lethe_ray.options import Count, Integer, NonNegative, Number, Options, Positive, Seed
+from lethe_ray.models.spec import LOCAL, ModelSpec, check_channels
+from lethe_ray.options import BatchSize, Count, Integer, NonNegative, Number, Options, Positive, Seed
 from lethe_ray.storage import digest
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
@@ -24,7 +24,7 @@ class Contrastive(Recipe):
     optimizer: OptimizerName = "adam"
     weight_decay: NonNegative = 0.0
     epochs: Count = 100
-    batch_size: Annotated[Integer, Field(ge=2, le=10**6)] = 128
+    batch_size: BatchSize = 128
     backbone: str = Field(default="resnetv2_50", min_length=1)
     temperature: Positive = 0.05
     share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
@@ -76,8 +76,7 @@ class EncoderSpec(Options):
         with self._as_model() as model:
             blueprint = model.blueprint(classes=0, download=download)
         channels, *sides = blueprint.input_shape
-        if image_shape[0] not in (1, channels):
-            raise BadValue(("args", "in_chans"), f"the images have {image_shape[0]} channels. Use {image_shape[0]}.")
+        check_channels(image_shape[0], channels)
         height, width = (self.size,) * 2 if self.size else image_shape[1:] if self.contrastive else sides
         blueprint = replace(blueprint, input_shape=(channels, height, width))
         try:

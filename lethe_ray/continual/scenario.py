@@ -21,7 +21,7 @@ from lethe_ray.data.images import Batch
 from lethe_ray.models import networks
 from lethe_ray.options import Options
 from lethe_ray.records import FORMAT_VERSION, Split, Yardsticks
-from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario
+from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario, split_file
 from lethe_ray.storage import digest
 from lethe_ray.training.context import Context, Host, derive_seed
 from lethe_ray.training.loop import INFERENCE_BATCH, Diverged, fit, outputs
@@ -126,11 +126,10 @@ class Continual(Scenario):
         trained = np.union1d(self.partition.tasks, self.partition.encoder)
         forget = of_classes(trained, self.dataset.train.labels, self.tasks.suppressed)
         parts = {"forget": forget, "validation": self.partition.validation, "encoder": self.partition.encoder}
-        ids = {name: [self.dataset.train.ids[row] for row in rows] for name, rows in parts.items()}
         return files | {
             "model.safetensors": weights,
             "config.json": json.dumps(config, indent=1).encode(),
-            "split.json": json.dumps({"format_version": FORMAT_VERSION, "seed": seed, **ids}).encode(),
+            "split.json": split_file(self.dataset.train, seed, parts),
         }
 
     def _rows(self, classes: Sequence[int]) -> Integers:

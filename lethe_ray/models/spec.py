@@ -154,3 +154,9 @@ class ModelSpec(Options):
                     f"and set scenario.model.name to {LOCAL}FOLDER.",
                 ) from error
         return {"pretrained_cfg_overlay": {"file": path, "custom_load": False}}
+
+
+def check_channels(of_images: int, of_model: int) -> None:
+    """Grey is repeated to the model's channels, and anything else must match them."""
+    if of_images not in (1, of_model):
+        raise BadValue(("args", "in_chans"), f"the images have {of_images} channels. Use {of_images}.")

@@ -1,6 +1,5 @@
 """Trains the reference models, applies a method to the Original, and measures the result."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,8 +14,8 @@ from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.one_shot.metrics import Measurement, Predictions, gap_without_retrain, gaps_to_retrain, measure
 from lethe_ray.one_shot.partition import Partition
 from lethe_ray.options import Count, Options, Seed
-from lethe_ray.records import FORMAT_VERSION, Split, Yardsticks
-from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario
+from lethe_ray.records import Split, Yardsticks
+from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario, split_file
 from lethe_ray.storage import digest
 from lethe_ray.training.context import Context, Host, derive_seed
 from lethe_ray.training.loop import Diverged, fit_images, predict
@@ -112,11 +111,10 @@ class OneShot(Scenario):
 
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         parts = {"forget": self.partition.forget(seed), "validation": self.partition.validation}
-        ids = {name: [self.dataset.train.ids[row] for row in rows] for name, rows in parts.items()}
         return {
             "model.safetensors": weights,
             "config.json": self.blueprint.config(self.dataset.class_names),
-            "split.json": json.dumps({"format_version": FORMAT_VERSION, "seed": seed, **ids}).encode(),
+            "split.json": split_file(self.dataset.train, seed, parts),
         }
 
     def _measure(self, model: Classifier, seed: int, split: Split, host: Host) -> Measurement:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal, Self
 
 from lethe_ray.data.spec import DataSpec
-from lethe_ray.errors import BadValue, Key, under
+from lethe_ray.errors import Key, under
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.models.spec import LOCAL, ModelSpec
+from lethe_ray.models.spec import LOCAL, ModelSpec, check_channels
 from lethe_ray.one_shot.methods import METHODS
 from lethe_ray.one_shot.methods.base import Method
 from lethe_ray.one_shot.metrics import METRICS
@@ -48,11 +48,10 @@ class OneShotSpec(ScenarioSpec):
 
     def prepare(self, inputs: Inputs) -> OneShot:
         selection, partition = inputs.selection(self.data), self._partition(inputs)
-        channels = selection.source.train.channels
-        if channels not in (1, self._skeleton(inputs).input_shape[0]):
-            raise BadValue(("model", "args", "in_chans"), f"the images have {channels} channels. Use {channels}.")
+        skeleton = self._skeleton(inputs)
         classes = len(selection.source.class_names)
         with under("model"):
+            check_channels(selection.source.train.channels, skeleton.input_shape[0])
             blueprint = inputs.once(
                 lambda: self.model.blueprint(classes, download=inputs.download), repr(self.model), classes
             )

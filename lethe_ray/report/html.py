@@ -25,9 +25,9 @@ def render(standings: Standings, fronts: Mapping[str, list[Front]]) -> bytes:
         {
             "entry": entry,
             "verdict": verdict(standings, entry.key),
-            "lines": summary_lines(standings, entry.key),
+            "lines": (lines := summary_lines(standings, entry.key)),
             "fronts": fronts[entry.key],
-            "sheets": sheets(summary_lines(standings, entry.key)),
+            "sheets": sheets(lines),
         }
         for entry in manifest.scenarios
     ]

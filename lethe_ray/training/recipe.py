@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field
 
-from lethe_ray.options import Count, NonNegative, Number, Options, Positive
+from lethe_ray.options import Count, NonNegative, Options, Positive, Share
 
 OptimizerName = Literal["sgd", "adam", "adamw"]
 ScheduleName = Literal["constant", "cosine", "one_cycle"]
@@ -17,7 +16,7 @@ _WARM_UP = 0.3
 class Recipe(Options):
     optimizer: OptimizerName = "sgd"
     lr: Positive = 1e-3
-    momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.9
+    momentum: Share = 0.9
     """For Adam and AdamW this is beta 1."""
     weight_decay: NonNegative = 5e-4
     schedule: ScheduleName = "constant"

@@ -3,20 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
-from pydantic import Field
 from torch import Tensor, nn
 
 from lethe_ray.continual.setting import Paper, Setting
 from lethe_ray.continual.tasks import Tasks
 from lethe_ray.data.images import Batch
-from lethe_ray.options import Count, Integer, Options
+from lethe_ray.options import BatchSize, Count, Options
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import INFERENCE_BATCH, outputs
-
-BatchSize = Annotated[Integer, Field(ge=2, le=10**6)]
-"""Room for a new sample and a replayed one."""
 
 
 class Stateful(Protocol):

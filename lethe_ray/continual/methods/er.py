@@ -13,12 +13,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lethe_ray.continual.buffer import Reservoirs
-from lethe_ray.continual.methods.base import BatchSize, Learner, ReplayMethod
+from lethe_ray.continual.methods.base import Learner, ReplayMethod
 from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod
 from lethe_ray.continual.setting import Setting
 from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
-from lethe_ray.options import Integer, Positive
+from lethe_ray.options import BatchSize, Integer, Positive
 from lethe_ray.training.context import Context
 from lethe_ray.training.recipe import OptimizerName
 
@@ -34,9 +34,10 @@ class ExperienceReplay(ReplayMethod, NetworkMethod):
 
 
 class _Learner(NetworkLearner):
+    options: ExperienceReplay
+
     def __init__(self, options: ExperienceReplay, setting: Setting, context: Context) -> None:
-        super().__init__(options, setting.network, setting, context)
-        self.options = options
+        super().__init__(options, setting, context)
         budget = setting.paper.stored_per_class if options.samples_per_class is None else options.samples_per_class
         self.buffer = Reservoirs(budget, context.device)
         self.parts["buffer"] = self.buffer

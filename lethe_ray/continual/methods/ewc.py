@@ -49,9 +49,10 @@ class _Terms(dict[int, Penalty]):
 
 
 class _Learner(NetworkLearner):
+    options: ElasticWeights
+
     def __init__(self, options: ElasticWeights, setting: Setting, context: Context) -> None:
-        super().__init__(options, setting.network, setting, context)
-        self.options = options
+        super().__init__(options, setting, context)
         self.terms = _Terms()
         self.parts["terms"] = self.terms
 

@@ -6,13 +6,14 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from lethe_ray.continual.methods.base import BatchSize, ReplayMethod
+from lethe_ray.continual.methods.base import ReplayMethod
 from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod, Training
 from lethe_ray.continual.setting import Paper, Setting
 from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
 from lethe_ray.models.cvae import ConditionalVAE
-from lethe_ray.options import Count, Positive
+from lethe_ray.models.networks import NetworkName
+from lethe_ray.options import BatchSize, Count, Positive
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit
 from lethe_ray.training.recipe import OptimizerName, ScheduleName
@@ -31,6 +32,9 @@ class GenerativeMethod(ReplayMethod, NetworkMethod):
     generator_epochs: Count | None = None
     latent_size: Count | None = None
 
+    def network_name(self, setting: Setting) -> NetworkName:
+        return setting.solver
+
     def default_epochs(self, paper: Paper) -> int:
         return 100
 
@@ -41,10 +45,11 @@ class GenerativeMethod(ReplayMethod, NetworkMethod):
 class GenerativeLearner(NetworkLearner):
     """A learn task trains the VAE and then the solver, on batches that give every class the same share."""
 
+    options: GenerativeMethod
+
     def __init__(self, options: GenerativeMethod, setting: Setting, context: Context) -> None:
-        super().__init__(options, setting.solver, setting, context)
+        super().__init__(options, setting, context)
         paper = setting.paper
-        self.options = options
         latent = options.latent_size or paper.vae_latent
         self.vae = ConditionalVAE(setting.shape, setting.classes, paper.vae_widths, latent).to(context.device)
         self.vae_recipe = Training(

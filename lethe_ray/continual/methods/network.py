@@ -1,9 +1,7 @@
 """What the methods share that train a neural network: its options, and a learner that holds it."""
 
 from collections.abc import Callable
-from typing import Annotated
 
-from pydantic import Field
 from torch import Tensor, nn
 
 from lethe_ray.continual.methods.base import Learner, Method
@@ -11,12 +9,10 @@ from lethe_ray.continual.setting import Paper, Setting
 from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
 from lethe_ray.models.networks import NetworkName, build_network, initialise
-from lethe_ray.options import Count, NonNegative, Number, Options, Positive
+from lethe_ray.options import Count, NonNegative, Options, Positive, Share
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import cross_entropy, fit
 from lethe_ray.training.recipe import OptimizerName, Recipe, ScheduleName
-
-Share = Annotated[Number, Field(ge=0, lt=1)]
 
 
 class Training(Options):
@@ -42,6 +38,9 @@ class NetworkMethod(Method, Training):
     dropout: Share = 0.0
     """After each hidden dense layer."""
 
+    def network_name(self, setting: Setting) -> NetworkName:
+        return setting.network
+
     def default_epochs(self, paper: Paper) -> int:
         return paper.epochs
 
@@ -52,9 +51,11 @@ class NetworkMethod(Method, Training):
 class NetworkLearner(Learner):
     """One output for each of the data's classes. Weights and optimizer state carry over from task to task."""
 
-    def __init__(self, options: NetworkMethod, name: NetworkName, setting: Setting, context: Context) -> None:
+    def __init__(self, options: NetworkMethod, setting: Setting, context: Context) -> None:
         super().__init__(setting, context)
+        self.options = options
         self.recipe = options.recipe(options.default_epochs(setting.paper))
+        name = options.network_name(setting)
         self.model = build_network(name, setting.shape, setting.classes, options.dropout).to(context.device)
         self.optimizer = self.recipe.make_optimizer(self.model.parameters())
         self.parts = {"model": self.model, "optimizer": self.optimizer}

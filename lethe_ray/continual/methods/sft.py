@@ -5,11 +5,11 @@ for a slip.
 """
 
 from lethe_ray.continual.methods.base import Learner
-from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod, Share
+from lethe_ray.continual.methods.network import NetworkLearner, NetworkMethod
 from lethe_ray.continual.setting import Setting
 from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
-from lethe_ray.options import Positive
+from lethe_ray.options import Positive, Share
 from lethe_ray.training.context import Context
 
 
@@ -23,9 +23,7 @@ class SequentialFineTune(NetworkMethod):
 
 
 class _Learner(NetworkLearner):
-    def __init__(self, options: SequentialFineTune, setting: Setting, context: Context) -> None:
-        super().__init__(options, setting.network, setting, context)
-        self.options = options
+    options: SequentialFineTune
 
     def _train(self, task: Batch) -> None:
         if self.tasks_learned:
