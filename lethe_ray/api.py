@@ -75,9 +75,10 @@ def run_document(
     plan = Plan.of(document, settings)
     address = chosen_address(address)
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    local = Layout.of(settings.resources, [Node.here()]) if address is None and not connected else None
     with document.explaining():
-        if address is None and not connected:
-            Layout.of(settings.resources, [Node.here()]).check_fits(Node.here())
+        if local is not None:
+            local.check_fits(Node.here())
         try:
             plan.folder.root.check_usable(write=not dry_run)
         except InputError as error:
@@ -93,7 +94,7 @@ def run_document(
     console, lease = make_console(quiet=quiet), Lease(plan.folder.root)
     try:
         with nullcontext() if dry_run else lease.held(console.print):
-            session = Session(plan, prepared, console.print)
+            session = Session(plan, prepared, console.print, on_this_cpu=local is not None and not local.gpus)
             session.preview()
             if dry_run:
                 problems = [f"the inputs of the scenario {label} are not there yet." for label in session.absent]

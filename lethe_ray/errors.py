@@ -22,6 +22,10 @@ class Unreachable(InputError, SweepError):
     """The cluster's address leads nowhere. It is bad input, which programs may also catch as a `SweepError`."""
 
 
+class WorkerUnfit(SweepError):
+    """A worker failed its self-test. Its jobs would fail too, so the sweep stops."""
+
+
 class StorageError(OSError):
     """The storage is full, refuses us or stays away. In a job, this is no fault of the method."""
 

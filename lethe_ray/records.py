@@ -15,6 +15,7 @@ Phase = Literal["search", "final"]
 Split = Literal["validation", "test"]
 Status = Literal["ok", "diverged", "failed"]
 Direction = Literal["min", "max"]
+Precision = Literal["fp32", "bf16", "fp16"]
 Value = bool | int | float | str | None
 Curves = dict[str, list[tuple[int, float]]]
 """For each curve's name, its (epoch, value) points."""
@@ -143,6 +144,15 @@ class ScenarioEntry(Part):
     label: str
     key: str
     settings: dict[str, Any]
+    precision: Precision | None = None
+    """Of its training steps, if that was fixed before the sweep began. It is then part of the key."""
+
+
+class SpeedEntry(Part):
+    """`resources.precision` and `resources.compile`, as the sweep file gave them."""
+
+    precision: Precision | Literal["auto"] = "auto"
+    compile: bool | None = None
 
 
 class MethodEntry(Part):
@@ -164,6 +174,7 @@ class Manifest(Stored):
     objectives: dict[str, Direction]
     require: dict[str, Limit]
     seeds: dict[Phase, list[int]]
+    speed: SpeedEntry | None = None
     adopted: set[str] = set()
     """Records from before this start that fit the sweep as it is now."""
 

@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar
 
+from torch import nn
+
 from lethe_ray.data.arrays import Images, Integers
 from lethe_ray.data.spec import DataSpec, Selection
 from lethe_ray.errors import Key, show, under
 from lethe_ray.options import Options
-from lethe_ray.records import FORMAT_VERSION, Curves, Direction, Grid, Metric, Split, Status, Yardsticks
+from lethe_ray.records import FORMAT_VERSION, Curves, Direction, Grid, Metric, Precision, Split, Status, Yardsticks
 from lethe_ray.training.context import Host
 from lethe_ray.training.references import ReferenceCache
 
@@ -57,6 +59,20 @@ class Scenario(ABC):
     """Changes whenever anything changes that a run's result depends on, the method and seed apart."""
     own_file_names: tuple[str, ...] = ()
     """Those files of an export whose names come from the user's model."""
+    precision: Precision | None = None
+    """Of all its training steps. With `None`, each worker follows `resources.precision`."""
+
+    def in_precision(self, precision: Precision) -> Self:
+        """A copy that trains in this precision, under keys of its own. A scenario without a choice returns itself."""
+        return self
+
+    def gains_from_bf16(self) -> bool:
+        """Whether a CPU that has bf16 would train its model faster in it."""
+        return False
+
+    @abstractmethod
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        """A new model of each architecture that it runs, with the shape of one input, for a worker's self-test."""
 
     @abstractmethod
     def references(self, seed: int) -> list[Reference]: ...

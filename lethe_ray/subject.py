@@ -64,6 +64,7 @@ def _scenario(entry: ScenarioEntry) -> Forgetting:
             scenario = SCENARIO_TYPES[entry.settings["type"]].parse(entry.settings).prepare(Inputs(download=True))
     except BadValue as error:
         raise InputError(f"the sweep's inputs cannot be opened again: {error}") from error
+    scenario = scenario.in_precision(entry.precision) if entry.precision else scenario
     if scenario.key != entry.key:
         raise InputError("the sweep's data or starting weights have changed since it ran. Run it again first.")
     assert isinstance(scenario, Forgetting)

@@ -1,7 +1,10 @@
 """The CUDA path against the CPU's. `make test-gpu` runs these, and they need no Ray."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +16,9 @@ from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
 from lethe_ray.models.gmm import GridMixture
 from lethe_ray.models.networks import build_network
+from lethe_ray.models.spec import ModelSpec
 from lethe_ray.training.context import Context, Host
-from lethe_ray.training.loop import fit, fit_images
+from lethe_ray.training.loop import fit, fit_images, predict
 from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.speed import Speed
 
@@ -100,3 +104,59 @@ def test_each_fast_path_moves_a_vit_as_the_cpu_does(speed):
 
     expected = movement(Host(CPU))
     assert (movement(Host(GPU, speed=speed)) - expected).norm() < 0.05 * expected.norm()
+
+
+def test_a_convolutional_network_is_measured_in_full_precision():
+    torch.manual_seed(0)
+    model = ModelSpec(name="resnet10t").blueprint(3, download=False).build()
+    images = random_images(16, shape=(3, 224, 224))
+    expected = predict(model, images)
+    moved = replace(images, pool=images.pool.to(GPU), pool_labels=images.pool_labels.to(GPU), rows=images.rows.to(GPU))
+    with torch.no_grad():
+        left_to_cudnn = model.to(GPU)(moved.inputs(model.input_shape).images).cpu()
+    assert (predict(model, moved) - expected).norm() < 2e-6 * expected.norm() < (left_to_cudnn - expected).norm()
+
+
+IN_A_NEW_WORKER = """
+import torch
+from support import build_model, random_images
+from lethe_ray.errors import WorkerUnfit
+from lethe_ray.training import speed
+from lethe_ray.training.self_test import self_test
+
+model, gpu = build_model(depth=2), torch.device("cuda")
+try:
+    self_test(model, model.input_shape, gpu, speed.Speed(compile={compile}))
+    print("passed, and compiles:", speed.should_compile(model, speed.Speed(), gpu, 10**6, print))
+except WorkerUnfit as error:
+    print(error)
+"""
+
+
+def in_a_new_worker(tmp_path, compile, **variables):
+    """What a process says that has these variables, and no compiled code from an earlier one."""
+    caches = {name: str(tmp_path / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    line = [sys.executable, "-c", IN_A_NEW_WORKER.format(compile=compile)]
+    environment = os.environ | caches | variables
+    done = subprocess.run(line, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout
+
+
+def test_a_sound_worker_passes_its_self_test(tmp_path):
+    assert in_a_new_worker(tmp_path, compile=True) == "passed, and compiles: True\n"
+
+
+def test_without_a_c_compiler_auto_goes_on_and_true_names_the_remedy(tmp_path):
+    left_to_auto, asked = (in_a_new_worker(tmp_path, compile, CC="/no/cc") for compile in (None, True))
+    assert left_to_auto.startswith("A worker cannot compile (")
+    assert left_to_auto.endswith("passed, and compiles: False\n")
+    assert "failed its self-test at a compiled training step" in asked
+    assert all("/no/cc" in said and "resources.compile" in said for said in (left_to_auto, asked))
+
+
+def test_a_foreign_cudnn_on_the_library_path_is_named(tmp_path):
+    (tmp_path / "libcudnn_engines_precompiled.so.9").symlink_to(next(Path("/lib").rglob("libm.so.6")))
+    said = in_a_new_worker(tmp_path, None, LD_LIBRARY_PATH=f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+    assert "failed its self-test at a full-precision pass" in said
+    assert "Unset that variable before Ray starts." in said

@@ -17,13 +17,14 @@ from lethe_ray.data.images import ImageSet
 from lethe_ray.distributed.address import check_address, chosen_address
 from lethe_ray.errors import BadValue, InputError, counted
 from lethe_ray.one_shot.scenario import OneShot
-from lethe_ray.records import FORMAT_VERSION, ScenarioEntry, SweepFolder, Value
+from lethe_ray.records import FORMAT_VERSION, ScenarioEntry, SpeedEntry, SweepFolder, Value
 from lethe_ray.report.html import environment
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import to_csv
 from lethe_ray.report.terminal import make_console, shortest
 from lethe_ray.search.cases import ONLY_SCENARIO, SCENARIO_TYPES
 from lethe_ray.search.method_type import MethodType
+from lethe_ray.search.settings import Resources
 from lethe_ray.storage import Folder, file_name
 from lethe_ray.subject import Subject, chosen
 from lethe_ray.training.context import Host
@@ -77,7 +78,9 @@ def audit(folder: SweepFolder, standings: Standings, request: Request, console: 
         title = f"{manifest.name}, {entry.label}" if several else manifest.name
         counts = f"{len(bench.forget):,} forgotten and {len(bench.unseen):,} unseen images"
         console.print(f"{title}: seed {subject.seed}, with {counts}")
-        _do(work, folder, address)
+        asked = manifest.speed or SpeedEntry()
+        resources = Resources(precision=entry.precision or asked.precision, compile=asked.compile)
+        _do(work, folder, resources, address)
         test = ImageSet.on(host.device, scenario.dataset.test)
         findings = Findings.of(work, models, test, scenario.dataset.class_names)
         cells = pd.DataFrame(
@@ -113,7 +116,7 @@ def _winner(
     return kind, run.params
 
 
-def _do(work: Work, folder: SweepFolder, address: str | None) -> None:
+def _do(work: Work, folder: SweepFolder, resources: Resources, address: str | None) -> None:
     if not (tasks := work.to_do()):
         return
     from lethe_ray.distributed.noise import diverted
@@ -124,7 +127,7 @@ def _do(work: Work, folder: SweepFolder, address: str | None) -> None:
 
         say = make_console(user).print
         say(f"To do: {counted(len(tasks), 'task')}")
-        with connected(address) as cluster, closing(run_tasks(cluster, tasks, work.bench, say)) as results:
+        with connected(address) as cluster, closing(run_tasks(cluster, resources, tasks, work.bench, say)) as results:
             for count, (place, figures) in enumerate(results, start=1):
                 work.store(tasks[place], figures)
                 say(f"{tasks[place].title}: done  [{count} of {len(tasks)}]")

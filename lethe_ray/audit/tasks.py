@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import nn
 
 from lethe_ray.audit.lira import margins, memberships
 from lethe_ray.data import cache
@@ -64,6 +65,9 @@ class Bench:
     def pool(self, device: torch.device) -> ImageSet:
         return on_device(self.key, self.images, device)
 
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        return [(self.blueprint.build(), self.blueprint.input_shape)]
+
 
 class Task(ABC):
     @property
@@ -71,7 +75,7 @@ class Task(ABC):
     def title(self) -> str: ...
 
     @abstractmethod
-    def __call__(self, bench: Bench, device: torch.device) -> Figures: ...
+    def __call__(self, bench: Bench, host: Host) -> Figures: ...
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,9 @@ class Shadow(Task):
     def title(self) -> str:
         return f"shadow model {self.number + 1}"
 
-    def __call__(self, bench: Bench, device: torch.device) -> Figures:
-        pool, host, seed = bench.pool(device), Host(device), derive_seed(bench.seed, "shadow", self.number)
+    def __call__(self, bench: Bench, host: Host) -> Figures:
+        device = host.device
+        pool, seed = bench.pool(device), derive_seed(bench.seed, "shadow", self.number)
         candidates, retain = pool[bench.candidates], pool[bench.retain]
         forget = candidates[np.flatnonzero(memberships(self.number, len(candidates), bench.seed))]
         figures: Figures = {name: [] for name in (ORIGINAL, *self.methods)}
@@ -127,11 +132,11 @@ class Relearning(Task):
     def title(self) -> str:
         return f"relearning from {self.model} at {self.rate:g}"
 
-    def __call__(self, bench: Bench, device: torch.device) -> Figures:
+    def __call__(self, bench: Bench, host: Host) -> Figures:
         """The accuracy on the forget set, and on the unseen images if there are any."""
-        pool, model = bench.pool(device), bench.blueprint.restore(bench.weights[self.model]).to(device)
+        pool, model = bench.pool(host.device), bench.blueprint.restore(bench.weights[self.model]).to(host.device)
         recipe = Recipe(optimizer="adamw", schedule="cosine", lr=self.rate, epochs=self.epochs, batch_size=32)
-        context = Context(derive_seed(bench.seed, "relearning"), Host(device), augment=bench.augment)
+        context = Context(derive_seed(bench.seed, "relearning"), host, augment=bench.augment)
         try:
             fit_images(model, pool[bench.retain], recipe, context)
             sets = [pool[rows] for rows in (bench.forget, bench.unseen) if len(rows)]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from lethe_ray.continual.course import accuracy_by_class, follow, without_denormals
 from lethe_ray.continual.inputs import FEATURES, Features, Pixels
@@ -33,6 +34,9 @@ YARDSTICKS = Yardsticks(target=JOINT)
 
 
 class Continual(Scenario):
+    precision = "fp32"
+    """Its models are small, and their losses need full precision."""
+
     def __init__(
         self, inputs: Pixels | Features, partition: Partition, tasks: Tasks, setting: Setting, joint: Recipe
     ) -> None:
@@ -49,6 +53,14 @@ class Continual(Scenario):
         first = self.inputs.references()
         needs = tuple(reference.key for reference in first)
         return [*first, Reference(JOINT, digest(self._joint_inputs(seed)), self.joint.epochs, needs=needs)]
+
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        network = networks.build_network(self.setting.network, self.setting.shape, self.setting.classes)
+        models: list[tuple[nn.Module, tuple[int, ...]]] = [(network, self.setting.shape)]
+        if isinstance(self.inputs, Features):
+            encoder = self.inputs.encoder.blueprint
+            models.append((nn.Sequential(encoder.build()), encoder.input_shape))  # wrapped, it is never compiled
+        return models
 
     def epochs(self, method: Options) -> int:
         assert isinstance(method, Method)

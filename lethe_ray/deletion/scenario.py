@@ -13,6 +13,7 @@ from lethe_ray.deletion.metrics import caveats, effective_count, judge
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.trained import TrainedModel
 from lethe_ray.models.weight_file import LEDGER
+from lethe_ray.one_shot.chance import near_chance_warnings
 from lethe_ray.one_shot.forgetting import ORIGINAL, Forgetting, measure_logits
 from lethe_ray.one_shot.partition import Partition
 from lethe_ray.records import Split, Yardsticks
@@ -55,7 +56,9 @@ class Deletion(Forgetting):
     ) -> dict[str, Outcome]:
         model, parts = self.reference_model(ORIGINAL, seed, cache, host), self.parts(seed, split, host)
         logits = {part: predict(model, images) for part, images in parts.items()}
-        return {ORIGINAL: Outcome("ok", judge(measure_logits(logits, parts, seed), None) | {"seconds": 0.0})}
+        metrics = judge(measure_logits(logits, parts, seed), None) | {"seconds": 0.0}
+        warnings = near_chance_warnings(logits, parts, "Check its weights, its labels and its preprocessing.")
+        return {ORIGINAL: Outcome("ok", metrics, caveats=warnings)}
 
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         files = self.model.pack(self.model.as_stored(safetensors.torch.load(weights)))

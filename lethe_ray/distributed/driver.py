@@ -23,7 +23,7 @@ from lethe_ray.distributed.layout import Layout
 from lethe_ray.distributed.news import News
 from lethe_ray.distributed.reach import Reach
 from lethe_ray.distributed.runners import Runner
-from lethe_ray.errors import StorageError
+from lethe_ray.errors import StorageError, WorkerUnfit
 from lethe_ray.search.jobs import Job
 from lethe_ray.search.lease import Lease
 from lethe_ray.search.progress import Progress
@@ -127,6 +127,8 @@ class _Listener(tune.Callback):
         assert isinstance(news, News)
         if news.fault:
             raise StorageError(news.fault)
+        if news.unfit:
+            raise WorkerUnfit(news.unfit)
         if news.group:
             link.groups[job.id] = news.group
             self._begun(job)

@@ -66,6 +66,11 @@ class Layout:
         """What one worker reserves."""
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
+    @property
+    def tests_workers(self) -> bool:
+        """Whether jobs depend on more of a node than pip installs: a GPU's driver and libraries, or a compiler."""
+        return self.gpus > 0 or bool(self.speed.compile)
+
     def places(self, nodes: Sequence[Node]) -> int:
         """How many workers fit. A share of a GPU cannot span two cards, so each card is counted on its own."""
         on_a_card = math.floor(1 / self.gpus + 1e-9) if self.gpus else 0

@@ -22,3 +22,5 @@ class News:
     """Why the job failed. The others go on."""
     fault: str | None = None
     """Why the storage cannot be used. The sweep stops."""
+    unfit: str | None = None
+    """Why the worker failed its self-test. The sweep stops."""

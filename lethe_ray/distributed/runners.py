@@ -3,17 +3,18 @@
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import ray
 import torch
 from ray import cloudpickle, tune
 
+from lethe_ray.distributed.fitness import check_worker
 from lethe_ray.distributed.layout import Layout
 from lethe_ray.distributed.news import News
 from lethe_ray.distributed.reach import Reach
-from lethe_ray.errors import StorageError
+from lethe_ray.errors import StorageError, WorkerUnfit
 from lethe_ray.records import Curves
 from lethe_ray.search.checkpoints import Checkpoints
 from lethe_ray.search.jobs import Job, Workshop, execute
@@ -64,13 +65,28 @@ class Runner:
                 notes.append(
                     f"Ray counts a GPU on {socket.gethostname()}, but PyTorch finds none. Jobs there use the CPU."
                 )
-            for note in team.leaders(notes):
-                tell(News(note=note))
+
+            def note(text: str) -> None:
+                tell(News(note=text))
+
+            for text in team.leaders(notes):
+                note(text)
+            if self.layout.tests_workers:
+                self._check_worker(workshop, job, team, use_gpu=use_gpu)
             on_epoch = self._on_epoch(job, checkpoints, team, tell)
-            host = Host(on_epoch=on_epoch, checkpoint=start, team=team, speed=self.layout.speed)
+            host = Host(on_epoch=on_epoch, checkpoint=start, team=team, speed=self.layout.speed, note=note)
             return News(error=execute(job, workshop, host, threads=self.layout.cpus, use_gpu=use_gpu))
         except StorageError as error:
             return News(fault=str(error))
+        except WorkerUnfit as error:
+            return News(unfit=str(error))
+
+    def _check_worker(self, workshop: Workshop, job: Job, team: Team, *, use_gpu: bool) -> None:
+        torch.set_num_threads(self.layout.cpus)
+        scenario = workshop.scenarios[job.scenario]
+        speed = self.layout.speed.fixed_to(scenario.precision)
+        speed = speed if team.size == 1 else replace(speed, compile=False)  # several workers never compile
+        check_worker(scenario, speed, workshop.folder.root, use_gpu=use_gpu)
 
     def _on_epoch(
         self, job: Job, checkpoints: Checkpoints, team: Team, tell: Callable[[News], None]

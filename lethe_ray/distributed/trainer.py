@@ -67,7 +67,7 @@ def _in_worker(config: dict[str, Any]) -> Any:
     group: Any = ray.util.get_current_placement_group()
     _tell(News(group=group.id.hex()))
     news = pickle.loads(config["work"])(ray.train.get_context().get_world_rank(), _tell)
-    if news.error or news.fault:
+    if news.error or news.fault or news.unfit:
         raise _Ended(news)
 
 

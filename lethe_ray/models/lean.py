@@ -15,6 +15,8 @@ BlockRunner = Callable[[nn.Module, Tensor], Tensor]
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _FEW_TOKENS = 32
 """Up to here two matrix products beat the CPU's fused attention."""
+_FEW_TOKENS_IN_BF16 = 256
+"""Its backward pass is slow in bf16, so there they do for longer."""
 
 
 def applies(network: Any) -> bool:
@@ -55,7 +57,8 @@ def head_tokens(network: Any, images: Tensor, through: BlockRunner | None = None
 
 
 def run_block(block: Any, tokens: Tensor) -> Tensor:
-    explicit = tokens.shape[1] <= _FEW_TOKENS and tokens.device.type == "cpu"
+    few = _FEW_TOKENS_IN_BF16 if torch.is_autocast_enabled("cpu") else _FEW_TOKENS
+    explicit = tokens.shape[1] <= few and tokens.device.type == "cpu"
     result: Tensor = _rest_of(block, tokens, _attend(block.attn, block.norm1(tokens))) if explicit else block(tokens)
     return result
 

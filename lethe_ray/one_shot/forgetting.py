@@ -1,13 +1,14 @@
 """What is the same wherever one trained model forgets some images: a method is applied to it, and is measured."""
 
+import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.images import ImageSet
@@ -18,10 +19,12 @@ from lethe_ray.one_shot.methods.base import Method, OneShotContext
 from lethe_ray.one_shot.metrics import PARTS, Measurement, Predictions, measure
 from lethe_ray.one_shot.partition import Partition
 from lethe_ray.options import Options
-from lethe_ray.records import Split
+from lethe_ray.records import Precision, Split
 from lethe_ray.scenario import Metrics, Outcome, Scenario
+from lethe_ray.storage import digest
 from lethe_ray.training.context import Host, derive_seed
 from lethe_ray.training.loop import Diverged, predict
+from lethe_ray.training.precision import gains_from_bf16
 from lethe_ray.training.references import ReferenceCache
 
 ORIGINAL = "original"
@@ -59,6 +62,19 @@ class Forgetting(Scenario):
         host: Host,
     ) -> tuple[Metrics, list[str]]:
         """The metrics but for the time, and the caveats."""
+
+    def in_precision(self, precision: Precision) -> Self:
+        assert self.precision is None
+        variant = copy.copy(self)
+        variant.precision, variant.key = precision, digest([self.key, precision])
+        return variant
+
+    def gains_from_bf16(self) -> bool:
+        with torch.device("meta"):
+            return gains_from_bf16(self.blueprint.empty())
+
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        return [(self.blueprint.build(), self.blueprint.input_shape)]
 
     def epochs(self, method: Options) -> int:
         return method.declared_epochs()

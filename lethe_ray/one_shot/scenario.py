@@ -10,6 +10,7 @@ from torch import Tensor
 from lethe_ray.data.arrays import Integers, hash_array
 from lethe_ray.data.spec import Dataset
 from lethe_ray.models.classifier import Blueprint, Classifier
+from lethe_ray.one_shot.chance import near_chance_warnings
 from lethe_ray.one_shot.forgetting import ORIGINAL, Forgetting, Parts, accuracy_monitor, measure_logits
 from lethe_ray.one_shot.metrics import (
     Measurement,
@@ -29,6 +30,7 @@ from lethe_ray.training.references import ReferenceCache, ReferenceEntry
 
 RETRAIN, RETRAIN_AGAIN = "retrain", "retrain_again"
 YARDSTICKS = Yardsticks(untouched=ORIGINAL, target=RETRAIN, noise=RETRAIN_AGAIN)
+_TRAIN_BETTER = "Change scenario.training, or use more data or pretrained weights."
 
 
 class Training(Recipe):
@@ -77,16 +79,22 @@ class OneShot(Forgetting):
     def measure_references(
         self, seed: int, split: Split, cache: ReferenceCache, host: Host, names: Sequence[str] = ()
     ) -> dict[str, Outcome]:
-        entries, measurements, names = {}, {}, names or YARDSTICKS.names
+        entries, measurements, caveats, names = {}, {}, {}, names or YARDSTICKS.names
         parts = self.parts(seed, split, host)
         retrain = self._retrain_logits(seed, split, parts, cache, host)
         for name in dict.fromkeys([*self.compared_with, *names]):
             entries[name], weights = cache.load(self._key(name, seed))
             logits = retrain if name == RETRAIN else self._logits(weights, parts, host)
             measurements[name] = _measure(logits, retrain, parts, seed)
+            caveats[name] = near_chance_warnings(logits, parts, _TRAIN_BETTER) if name == ORIGINAL else []
         measured = {name: measurement.metrics for name, measurement in measurements.items()}
         return {
-            name: Outcome("ok", _with_gaps(measurements[name], measured) | {"seconds": entry.seconds}, entry.curves)
+            name: Outcome(
+                "ok",
+                _with_gaps(measurements[name], measured) | {"seconds": entry.seconds},
+                entry.curves,
+                caveats=caveats[name],
+            )
             for name, entry in entries.items()
             if name in names
         }
@@ -131,13 +139,13 @@ class OneShot(Forgetting):
         return self.training.seed + (name == RETRAIN_AGAIN)
 
     def _inputs(self, name: str, seed: int) -> dict[str, Any]:
-        """Everything that a reference model depends on. A key added here would orphan every cached model."""
+        """Everything that a reference model depends on. An entry added for all would orphan every cached model."""
         return {
             "data": self.dataset.train_key,
             "rows": hash_array(self._rows(name, seed)),
             "model": self._model_key,
             "training": self.training.model_dump() | {"seed": self._training_seed(name)},
-        }
+        } | ({"precision": self.precision} if self.precision else {})
 
     def _key(self, name: str, seed: int) -> str:
         return digest(self._inputs(name, seed))

@@ -25,6 +25,17 @@ def basis(manifest: Manifest) -> str:
 
 
 def verdict(standings: Standings, scenario: str) -> list[str]:
+    """A warning about a reference model comes first, since it bears on all the rest."""
+    return reference_warnings(standings, scenario) + _findings(standings, scenario)
+
+
+def reference_warnings(standings: Standings, scenario: str) -> list[str]:
+    """Those of the first run that has any. Other seeds would repeat them with other figures."""
+    runs = (run for run in standings.records if run.scenario == scenario and run.trial is None)
+    return next((run.caveats for run in runs if run.caveats), [])
+
+
+def _findings(standings: Standings, scenario: str) -> list[str]:
     manifest = standings.manifest
     lines = summary_lines(standings, scenario)
     ranking = Ranking(lines, manifest)

@@ -24,6 +24,7 @@ class Groundwork:
             for seed in seeds
         }
         self._trained: dict[str, bool] = {}
+        self._warned: set[str] = set()
 
     def jobs(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
         """Those that wait for nothing."""
@@ -69,6 +70,15 @@ class Groundwork:
         elif isinstance(job, MeasureReferences):
             ids = self._record_ids(job.scenario, job.phase, job.seed)
             self._records.update({ids[name]: self._workshop.folder.load(ids[name]) for name in job.names})
+            self._warn(job.scenario, [text for name in job.names for text in self._records[ids[name]].caveats])
+
+    def _warn(self, scenario: str, caveats: list[str]) -> None:
+        """Passes on what is wrong with a scenario's reference models, once, while the user can still stop the sweep."""
+        if caveats and scenario not in self._warned:
+            self._warned.add(scenario)
+            entries = self._manifest.scenarios
+            label = next(f"{entry.label}: " for entry in entries if entry.key == scenario) if len(entries) > 1 else ""
+            self._note(f"Warning: {label}{' '.join(caveats)}")
 
     def _give_up(self, job: Job, reason: str) -> None:
         """On the job's scenario, and on every other that shares the model which it was to train."""

@@ -19,8 +19,7 @@ class History:
     """For each method whose search space has changed, how many of its earlier trials lie in the new one."""
 
     @classmethod
-    def read(cls, plan: Plan, manifest: Manifest, note: Callable[[str], None]) -> "History":
-        records = plan.folder.load_all(lambda error: note(f"{error}. It is ignored, and its work is done again."))
+    def read(cls, plan: Plan, manifest: Manifest, records: list[Record], note: Callable[[str], None]) -> "History":
         scenarios = {entry.key for entry in manifest.scenarios}
         contenders = {(one.label, one.type.name, one.type.code): one for one in plan.contenders}
 

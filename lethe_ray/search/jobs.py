@@ -17,6 +17,7 @@ from lethe_ray.scenario import Metrics, Outcome, Reference, Scenario
 from lethe_ray.search.method_type import MethodType
 from lethe_ray.storage import digest
 from lethe_ray.training.context import Host
+from lethe_ray.training.precision import tf32
 from lethe_ray.training.references import ReferenceCache
 from lethe_ray.training.team import TeamBroken
 
@@ -196,10 +197,12 @@ class RunMethod(Job):
 def execute(job: Job, workshop: Workshop, host: Host, *, threads: int, use_gpu: bool) -> str | None:
     """Runs a job, and returns its traceback if it failed. Faults of storage, GPU or other workers are raised."""
     torch.set_num_threads(threads)
+    host = replace(host, speed=host.speed.fixed_to(workshop.scenarios[job.scenario].precision))
     if use_gpu:
         host = replace(host, device=torch.device("cuda", torch.cuda.current_device()))
     try:
-        job.run(workshop, host)
+        with tf32(allowed=False):
+            job.run(workshop, host)
     except (Exception, SystemExit) as error:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             return traceback.format_exc() + OUT_OF_MEMORY

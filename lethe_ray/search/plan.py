@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, suggest, under
-from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
+from lethe_ray.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SpeedEntry, SweepFolder
 from lethe_ray.scenario import Inputs, Scenario, ScenarioSpec
 from lethe_ray.search.cases import ONLY_SCENARIO, Case, cases_of
 from lethe_ray.search.document import Document
@@ -122,7 +122,10 @@ class Plan:
         kind = type(self.cases[0].spec)
         entries = [
             ScenarioEntry(
-                label=case.label, key=scenarios[case.label].key, settings=case.spec.model_dump(exclude_none=True)
+                label=case.label,
+                key=scenarios[case.label].key,
+                settings=case.spec.model_dump(exclude_none=True),
+                precision=scenarios[case.label].precision,
             )
             for case in self.cases
             if case.label in scenarios
@@ -141,6 +144,7 @@ class Plan:
             objectives=self.objectives,
             require={name: Limit(**bounds.model_dump()) for name, bounds in self.settings.search.require.items()},
             seeds=self.seeds,
+            speed=SpeedEntry(precision=self.settings.resources.precision, compile=self.settings.resources.compile),
         )
 
 

@@ -12,6 +12,7 @@ from lethe_ray.search.export import export_winners
 from lethe_ray.search.history import History, archive
 from lethe_ray.search.jobs import Workshop
 from lethe_ray.search.plan import Plan, Prepared
+from lethe_ray.search.precision import fix_precisions
 from lethe_ray.search.preview import describe
 from lethe_ray.search.schedule import Schedule
 from lethe_ray.training.references import ReferenceCache
@@ -20,14 +21,18 @@ from lethe_ray.training.references import ReferenceCache
 class Session:
     """Making one reads the storage, and writes nothing to it."""
 
-    def __init__(self, plan: Plan, prepared: Prepared, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, plan: Plan, prepared: Prepared, say: Callable[[str], None], *, on_this_cpu: bool = False
+    ) -> None:
         self.plan = plan
         self.say = say
-        scenarios, self._notes = prepared.scenarios, prepared.notes
+        records = plan.folder.load_all(lambda error: say(f"{error}. It is ignored, and its work is done again."))
+        scenarios, on_precision = fix_precisions(plan, prepared.scenarios, records, on_this_cpu=on_this_cpu)
+        self._notes = prepared.notes + on_precision
         self.absent = [case.label for case in plan.cases if case.label not in scenarios]
         """The scenarios whose inputs a dry run did not find."""
         manifest = plan.manifest(scenarios)
-        self._history = History.read(plan, manifest, say)
+        self._history = History.read(plan, manifest, records, say)
         self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self._history.adopted}})
         by_key = {scenario.key: scenario for scenario in scenarios.values()}
         workshop = Workshop(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
@@ -58,8 +63,8 @@ class Session:
                 self.say(f"Note: {contender.label} already has {done} trials, more than its budget. All of them count.")
         if self._history.set_aside and not self.absent:
             self.say(
-                f"{len(self._history.set_aside)} records in this folder are of another scenario, seed, method, code or "
-                "options. They stay in records/, and are left out of the search and the tables."
+                f"{len(self._history.set_aside)} records in this folder are of another scenario, precision, seed, "
+                "method, code or options. They stay in records/, and are left out of the search and the tables."
             )
 
     def begin(self) -> None:

@@ -33,6 +33,8 @@ class Host:
     """One of those checkpoints, to go on from."""
     team: Team = field(default_factory=Team)
     speed: Speed = field(default_factory=Speed)
+    note: Callable[[str], None] = lambda text: None
+    """Tells the user something. Only a job with one worker may call it."""
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -83,6 +85,9 @@ class Context:
     @property
     def speed(self) -> Speed:
         return self._host.speed
+
+    def note(self, text: str) -> None:
+        self._host.note(text)
 
     @property
     def seconds(self) -> float:

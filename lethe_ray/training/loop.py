@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from lethe_ray.data.images import Batch, ImageBatch, ImageSet, crop_and_flip, to_input
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.context import Context
+from lethe_ray.training.precision import tf32
 from lethe_ray.training.recipe import Recipe, fused_optimizer
-from lethe_ray.training.speed import accelerated
+from lethe_ray.training.speed import accelerated, should_compile
 
 Model = TypeVar("Model", bound=nn.Module)
 Given = TypeVar("Given", bound=Batch)
@@ -69,9 +70,10 @@ def fit(
             return
         total, seen = torch.zeros((), device=context.device), 0
         model.train()
-        with accelerated(
-            model, context.speed, context.device, (recipe.epochs - epoch) * stream.steps, team.size
-        ) as fast:
+        with context.paused():
+            steps_left = (recipe.epochs - epoch) * stream.steps
+            compiled = team.size == 1 and should_compile(model, context.speed, context.device, steps_left, context.note)
+        with accelerated(model, context.speed, context.device, compiled=compiled) as fast:
             for step, batch in enumerate(stream.epoch(generator), start=epoch * stream.steps):
                 for group in optimizer.param_groups:
                     group["lr"] = recipe.rate(step, recipe.epochs * stream.steps)
@@ -137,7 +139,8 @@ def predict(model: Classifier, images: ImageSet) -> Tensor:
 def outputs(model: nn.Module, inputs: Iterable[Tensor]) -> Tensor:
     """`predict`, for batches that are ready for the model."""
     model.eval()
-    logits = torch.cat([model(part) for part in inputs]).cpu()
+    with tf32(allowed=False):
+        logits = torch.cat([model(part) for part in inputs]).cpu()
     if not logits.isfinite().all():
         raise Diverged("the logits are not finite")
     return logits

@@ -58,6 +58,9 @@ class ReferenceCache:
     def tidy(self) -> None:
         self._root.remove_partial_files(older_than=3600)  # a younger one may be another sweep's
 
+    def has(self, key: str) -> bool:
+        return (self._root / key).exists(_ENTRY)
+
     def entry(self, key: str) -> ReferenceEntry | None:
         folder = self._root / key
         return ReferenceEntry.load(folder, _ENTRY) if folder.exists(_ENTRY) else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, TypeVar
 
@@ -11,27 +11,30 @@ from torch import Tensor, nn
 
 from lethe_ray.models import lean
 from lethe_ray.models.classifier import Classifier
+from lethe_ray.records import Precision
+from lethe_ray.training.compiler import COMPILER_REMEDY, compiler_problem
+from lethe_ray.training.precision import DTYPES, best_on_gpu, tf32
 
 Given = TypeVar("Given")
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
 STEPS_THAT_REPAY = 5000
 """A guess that no GPU has checked: half a minute to compile, against some milliseconds saved in each step."""
-_DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
 class Speed:
-    precision: Precision = "auto"
+    precision: Precision | Literal["auto"] = "auto"
     compile: bool | None = None
     """`None` is `auto`."""
 
-    def precision_on(self, device: torch.device) -> str:
+    def fixed_to(self, precision: Precision | None) -> "Speed":
+        """With a scenario's own precision, if it has one."""
+        return replace(self, precision=precision or self.precision)
+
+    def precision_on(self, device: torch.device) -> Precision:
+        """On a CPU, `auto` is fp32 here. Only the driver may choose bf16, since that changes a scenario's keys."""
         if self.precision != "auto":
             return self.precision
-        if device.type != "cuda":
-            return "fp32"
-        major, _ = torch.cuda.get_device_capability(device)
-        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+        return best_on_gpu(device) if device.type == "cuda" else "fp32"
 
 
 class _Worker:
@@ -74,26 +77,40 @@ class Stepper:
         return loss
 
 
+def should_compile(
+    model: nn.Module, speed: Speed, device: torch.device, steps_left: int, note: Callable[[str], None]
+) -> bool:
+    """For a job with one worker. Where `auto` would compile and cannot, it goes on without, and says so to `note`."""
+    repays = device.type == "cuda" and _Worker.steps + steps_left >= STEPS_THAT_REPAY
+    wanted = repays if speed.compile is None else speed.compile
+    if not (wanted and isinstance(model, Classifier) and lean.applies(model.network)):
+        return False
+    if speed.compile is None and (problem := compiler_problem(device)):
+        note(f"A worker cannot compile ({problem}), so it trains more slowly. {COMPILER_REMEDY}")
+        return False
+    return True
+
+
 @contextmanager
-def accelerated(
-    model: nn.Module, speed: Speed, device: torch.device, steps_left: int, workers: int
-) -> Iterator[Stepper]:
+def accelerated(model: nn.Module, speed: Speed, device: torch.device, *, compiled: bool) -> Iterator[Stepper]:
     """Other models are left alone. Those of the continual methods are small, and their losses need full precision."""
     if not isinstance(model, Classifier):
         yield Stepper(model, None, False, device)
         return
-    dtype = _DTYPES[speed.precision_on(device)]
-    repays = device.type == "cuda" and _Worker.steps + steps_left >= STEPS_THAT_REPAY
-    compiled = workers == 1 and (repays if speed.compile is None else speed.compile) and lean.applies(model.network)
-    usual = torch.get_float32_matmul_precision()
+    dtype = DTYPES[speed.precision_on(device)]
     model.training_dtype, model.training_block = dtype, _compiled_block() if compiled else None
-    if dtype and device.type == "cuda":
-        torch.set_float32_matmul_precision("high")  # TF32, for what autocast leaves alone and for a method's teacher
     try:
-        yield Stepper(model, dtype, compiled, device)
+        # TF32 is for what autocast leaves alone, and for a method's teacher.
+        with tf32(allowed=dtype is not None and device.type == "cuda"):
+            yield Stepper(model, dtype, compiled, device)
     finally:
         model.training_dtype = model.training_block = None
-        torch.set_float32_matmul_precision(usual)
+
+
+def forget_compiled_code() -> None:
+    """Makes the next compiled step start afresh, as in a new process."""
+    torch.compiler.reset()
+    _Worker.compiled_for.clear()
 
 
 @cache

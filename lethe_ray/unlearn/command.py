@@ -20,6 +20,7 @@ from lethe_ray.one_shot.masks import maskable_grid
 from lethe_ray.records import SweepFolder
 from lethe_ray.report.html import environment
 from lethe_ray.report.terminal import make_console, shortest
+from lethe_ray.report.verdict import reference_warnings
 from lethe_ray.scenario import Inputs
 from lethe_ray.search.cases import cases_of
 from lethe_ray.search.document import Document
@@ -91,6 +92,7 @@ def _conclude(
     outcome = Outcome.of(standings)
     run = outcome.run
     warnings = [text[0].upper() + text[1:] for text in (*(run.caveats if run else ()), *dict.fromkeys(notes))]
+    warnings = reference_warnings(standings, standings.manifest.scenarios[0].key) + warnings
     if run is None:
         out.set_aside()
         for unfit in ("best", "weights"):

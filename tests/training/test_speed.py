@@ -9,7 +9,7 @@ from support import build_model, random_images, weights_of
 from lethe_ray.training.context import Context, Host
 from lethe_ray.training.loop import ByEpoch, cross_entropy, fit_images, predict
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.training.speed import Speed, accelerated
+from lethe_ray.training.speed import Speed, accelerated, should_compile
 
 RECIPE = Recipe(lr=0.01, epochs=2, batch_size=8)
 
@@ -106,7 +106,8 @@ def test_a_hook_on_a_methods_optimizer_can_clip_and_replace_gradients(precision)
 
 def test_the_clock_stops_only_for_a_model_that_is_compiled():
     for pool, compiles in (("token", True), ("avg", False)):
-        with accelerated(build_model(global_pool=pool), Speed(compile=True), torch.device("cpu"), 1, 1) as stepper:
+        model, speed, cpu = build_model(global_pool=pool), Speed(compile=True), torch.device("cpu")
+        with accelerated(model, speed, cpu, compiled=should_compile(model, speed, cpu, 1, print)) as stepper:
             assert stepper.will_compile(1001 + compiles) == compiles
 
 

@@ -1,0 +1,90 @@
+"""A few training steps with a sweep's own model, so that a faulty worker is found before any long job is paid for."""
+
+import copy
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from lethe_ray.data.images import Batch
+from lethe_ray.errors import WorkerUnfit
+from lethe_ray.models.classifier import Classifier
+from lethe_ray.training.compiler import COMPILER_REMEDY, cause_of
+from lethe_ray.training.context import Context, Host
+from lethe_ray.training.loop import Diverged, fit, outputs
+from lethe_ray.training.precision import tf32
+from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.speed import Speed, forget_compiled_code
+
+_BATCH_SIZE = 4
+_CHECK_THE_GPU = "Check the node with nvidia-smi, and that its driver suits the installed PyTorch."
+
+
+@dataclass(frozen=True)
+class _OneBatch:
+    batch: Batch
+    steps: int = 1
+
+    def epoch(self, generator: torch.Generator) -> list[Batch]:
+        return [self.batch]
+
+
+def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, speed: Speed) -> None:
+    """Runs `model` on inputs of `shape` in each way that a job can, and changes its weights.
+
+    Raises `WorkerUnfit`, which names the step that failed, the cause and the remedy.
+    """
+    name, precision = getattr(model, "architecture", "the network"), speed.precision_on(device)
+    with _step(f"moving {name} to the device", device, _CHECK_THE_GPU):
+        batch = Batch(torch.rand(_BATCH_SIZE, *shape, device=device), torch.zeros(_BATCH_SIZE, device=device).long())
+        model.to(device)
+    # A hook turns off our shorter pass, which avoids the convolution of a ViT. LetheViT's attention maps do the same.
+    with _step(f"a full-precision pass through {name}", device, _CHECK_THE_GPU), tf32(allowed=False):
+        hooked = copy.deepcopy(model).eval()
+        (hooked.network if isinstance(hooked, Classifier) else hooked).register_forward_hook(lambda *_: None)
+        hooked(batch.images).sum().backward()
+        outputs(hooked, [batch.images])
+    lower = "Set resources.precision to fp32." if precision != "fp32" else _CHECK_THE_GPU
+    with _step(f"a training step of {name} in {precision}", device, lower):
+        _train(model, batch, Host(device, speed=replace(speed, compile=False)))
+    if speed.compile:
+        with _step(f"a compiled training step of {name}", device, COMPILER_REMEDY):
+            _train(model, batch, Host(device, speed=speed))
+        forget_compiled_code()  # or the jobs, whose batches are larger, would get slower code for batches of any size
+
+
+def remedy_for(cause: str) -> str | None:
+    """The remedy for a fault whose message gives its cause away."""
+    words = cause.lower()
+    if ("cudnn" in words or "cublas" in words) and (path := os.environ.get("LD_LIBRARY_PATH")):
+        return (
+            f"Its LD_LIBRARY_PATH ({path}) may put other CUDA libraries ahead of PyTorch's own. "
+            "Unset that variable before Ray starts."
+        )
+    if "no kernel image" in words:
+        return f"PyTorch {torch.__version__} has no kernels for this GPU. Install a build that has, or use another GPU."
+    return None
+
+
+def _train(model: nn.Module, batch: Batch, host: Host) -> None:
+    fit(model, _OneBatch(batch), Recipe(lr=1e-6, epochs=1), Context(0, host))
+
+
+@contextmanager
+def _step(title: str, device: torch.device, usual_remedy: str) -> Iterator[None]:
+    try:
+        yield
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)  # kernels report their faults late
+    except (Diverged, torch.OutOfMemoryError):
+        return  # neither is a fault of the worker, and the job reports both with its own remedy
+    except Exception as error:
+        cause = cause_of(error)
+        raise WorkerUnfit(
+            f"the worker on {socket.gethostname()} failed its self-test at {title} ({cause}). "
+            f"{remedy_for(cause) or usual_remedy}"
+        ) from error
