@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WEED := .venv/seaweedfs/bin/weed
 
-.PHONY: install quickstart test test-slow test-cluster test-gpu lint bench
+.PHONY: install quickstart test test-slow test-cluster test-gpu test-pretrained lint bench
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ test-cluster: install $(WEED)
 
 test-gpu: install
 	LETHE_RAY_TEST_GPU=1 $(BIN)/pytest tests/test_cuda.py
+
+# Downloads the LetheViT paper's eight backbones, 1.2 GB in all.
+test-pretrained: install
+	LETHE_RAY_TEST_HUB=1 $(BIN)/pytest tests/test_pretrained.py
 
 # For example: make bench ARGS='training mia --npz cifar10_sample.npz'
 bench: install

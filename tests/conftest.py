@@ -23,6 +23,9 @@ def _private_environment(tmp_path_factory):
     """No test reads the user's caches, credentials or cluster, or reaches beyond loopback."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("LETHE_RAY_TEST_HUB"):  # only `make test-pretrained` sets it, to download models
+            yield
+            return
         for name in list(os.environ):
             if name.startswith(("AWS_", "HF_", "RAY_ADDRESS")) or name.lower().endswith("_proxy"):
                 patch.delenv(name)

@@ -19,6 +19,7 @@ from lethe_ray.search.plan import Plan
 from lethe_ray.search.session import Session
 from lethe_ray.search.settings import Settings
 from lethe_ray.training.context import Host
+from lethe_ray.training.speed import Speed
 
 TINY_VIT = {"img_size": 8, "patch_size": 4, "in_chans": 1, "embed_dim": 16, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
 _SWEEP = {
@@ -92,21 +93,22 @@ def scenario_of(sweep):
     return scenario
 
 
-def session_of(sweep, notes):
+def session_of(sweep, notes, *, on_this_cpu=False):
     plan = plan_of(sweep)
-    return Session(plan, plan.prepare(dry_run=False), notes.append)
+    return Session(plan, plan.prepare(dry_run=False), notes.append, on_this_cpu=on_this_cpu)
 
 
-def run_here(sweep, *, stop_after=None, slots=1, notes=None, use_gpu=False):
+def run_here(sweep, *, stop_after=None, slots=1, notes=None, use_gpu=False, on_this_cpu=False):
     """Runs a sweep's jobs in this process, `slots` of them open at once. Returns the session and the jobs run."""
-    session = session_of(sweep, [] if notes is None else notes)
+    session = session_of(sweep, [] if notes is None else notes, on_this_cpu=on_this_cpu)
     session.begin()
     schedule, running, done = session.schedule, [], []
+    host = Host(speed=Speed(session.plan.settings.resources.precision))
     while not schedule.done and len(done) != stop_after:
         while len(running) < slots and (job := schedule.take()):
             running.append(job)
         job = running.pop(0)
-        schedule.finish(job, execute(job, schedule.workshop, Host(), threads=1, use_gpu=use_gpu))
+        schedule.finish(job, execute(job, schedule.workshop, host, threads=1, use_gpu=use_gpu))
         done.append(job)
     session.publish()
     session.export()

@@ -81,3 +81,18 @@ def test_a_global_hook_sees_every_layer():
     with torch.nn.modules.module.register_module_forward_hook(lambda layer, given, made: seen.append(layer)):
         model(torch.rand(5, 1, 8, 12, dtype=torch.double))
     assert {layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)} <= set(seen)
+
+
+@pytest.mark.parametrize(("side", "fused"), [(40, False), (64, True)])
+def test_bf16_on_a_cpu_avoids_the_fused_attention_up_to_a_limit_and_takes_the_same_step(side, fused):
+    model, images = build_model(img_size=side, depth=2).train(), torch.rand(4, 1, side, side)
+
+    def gradient():
+        parts = torch.autograd.grad(model(images).sin().sum(), list(model.parameters()))
+        return torch.cat([part.flatten() for part in parts])
+
+    expected, model.training_dtype = gradient(), torch.bfloat16
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        found = gradient()
+    assert any("scaled_dot_product" in event.key for event in profile.key_averages()) == fused
+    assert 0 < (found - expected).norm() < 0.03 * expected.norm()
