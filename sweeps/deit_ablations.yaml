@@ -12,16 +12,21 @@ scenario:
   training: {optimizer: sgd, lr: 5e-3, epochs: 15, batch_size: 128, augment: true}
   forget: {fraction: 0.1}
 methods:
-  # Twelve trials each, with a cosine schedule and a learning rate for each phase.
-  ft: {schedule: cosine, lr: {values: [5e-3, 7e-3, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1]}}
+  # Twelve trials each, with AdamW for the fine-tuning, and SGD at a learning rate of its own before that.
+  ft:
+    optimizer: adamw
+    schedule: cosine
+    lr: {values: [1e-4, 2e-4, 3e-4, 4e-4, 5e-4, 6e-4, 7e-4, 8e-4, 1e-3, 1.2e-3, 1.5e-3, 2e-3]}
   lethevit: &tuned
     type: lethevit
+    optimizer: adamw
     schedule: cosine
-    lr: &second {values: [0.01, 0.025, 0.06]}
+    lr: &second {values: [2e-4, 5e-4, 1e-3]}
+    cl_optimizer: sgd
     cl_lr: &first {values: [3e-4, 1.5e-3, 6e-3, 0.025]}
   random_mask: {<<: *tuned, mask: random}
   features: {<<: *tuned, contrast: features}
-  ga_ft: {schedule: cosine, lr: *second, ga_lr: *first}
+  ga_ft: {optimizer: adamw, schedule: cosine, lr: *second, ga_optimizer: sgd, ga_lr: *first}
   # The paper's recipe: one constant learning rate for both phases.
   paper_lethevit: {type: lethevit, lr: &constant {values: [1e-3, 3e-3, 0.01, 0.03]}}
   paper_ft: {type: ft, lr: *constant}

@@ -5,7 +5,7 @@
 #
 # It downloads the data (170 MB) and the weights (23 MB). docs/results.md has its table and its time.
 # Below 96 px, DeiT-T loses most of what it was pretrained on. A forget set of 10% would be too small to rank methods.
-# The ranges of the learning rates come from a pilot on validation.
+# The methods use AdamW. With the paper's SGD, FT does nothing to a model that fits its images, until it wrecks it.
 name: deit_cpu
 scenario:
   type: one_shot
@@ -14,9 +14,9 @@ scenario:
   training: {optimizer: sgd, lr: 3e-3, schedule: one_cycle, epochs: 8, batch_size: 32}
   forget: {fraction: 0.2}
 methods:
-  ft: &recipe {optimizer: sgd, schedule: cosine, epochs: 4, batch_size: 32, lr: {min: 3e-3, max: 3e-2, log: true}}
-  salun: {<<: *recipe, lr: {min: 1e-4, max: 3e-3, log: true}, trainable_ratio: {min: 0.1, max: 0.9}}
-  qmul: {<<: *recipe, lr: {min: 3e-4, max: 1e-2, log: true}}
+  ft: &recipe {optimizer: adamw, schedule: cosine, epochs: 4, batch_size: 32, lr: {min: 1e-4, max: 8e-4, log: true}}
+  salun: {<<: *recipe, lr: {min: 2e-5, max: 4e-4, log: true}, trainable_ratio: {min: 0.1, max: 0.9}}
+  qmul: {<<: *recipe, lr: {min: 3e-5, max: 8e-4, log: true}}
   lethevit:
     <<: *recipe
     mask_ratio: {values: [0.05, 0.1, 0.2, 0.3]} # 1, 3, 7 and 10 of 36 patches
