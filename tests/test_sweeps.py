@@ -15,7 +15,7 @@ PLANS = {
     "fashion": "up to 26 runs",
     "baselines": "up to 150 runs",
     "ablations": "up to 77 runs",
-    "deit": "up to 117 runs",
+    "deit": "up to 333 runs",
     "deit_ablations": "up to 112 runs",
     "deit_cpu": "up to 44 runs",
     "rts_quickstart": "4 reference models and 33 runs",
