@@ -6,7 +6,7 @@
 #
 # It downloads the data (237 MB) and the weights. The paper reports avg_gap 2.79 for LetheViT and 6.29 for FT.
 #
-# Cost: 9 references of 45 epochs and 333 runs of 10, on 90,000 images at 224 px, or 185 million images in training steps.
+# Cost: 9 references of 45 epochs and 333 runs of 10, on 90,000 images at 224 px, which trains on 185 million images.
 # At the paper's pace, an hour for a Retrain, that is about 45 hours of one RTX 4090. With
 # `--set methods.lethevit.tau=0.07` it is 117 runs and 22 hours.
 # We have run this file only scaled down. deit_cpu.yaml is its version for a CPU.
