@@ -1,5 +1,5 @@
 # LetheViT on the paper's model, at a size for two CPU cores: DeiT-T, pretrained on ImageNet, learns from 1,350 images
-# of CIFAR-10 at 96 px, then forgets 20%. LetheViT meets FT, SalUn and Q-MUL, with eight trials each.
+# of CIFAR-10 at 96 px, then forgets 20%. LetheViT meets FT, SalUn and Q-MUL, with six trials each.
 #
 #   python -m lethe_ray.sweep sweeps/deit_cpu.yaml
 #
@@ -19,12 +19,14 @@ methods:
   qmul: {<<: *recipe, lr: {min: 3e-5, max: 8e-4, log: true}}
   lethevit:
     <<: *recipe
+    cl_optimizer: sgd # AdamW at the fine-tuning's rate takes the model to chance in one contrastive epoch
+    cl_lr: 3e-3
     mask_ratio: {values: [0.05, 0.1, 0.2, 0.3]} # 1, 3, 7 and 10 of 36 patches
     tau: {min: 0.03, max: 1, log: true}
     cl_epochs: {min: 1, max: 2}
 search:
   sampler: tpe
-  trials: 8
+  trials: 6
   objectives: {avg_gap: min}
 seeds: {search: [0], final: [1, 2, 3]}
 resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
