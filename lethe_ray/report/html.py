@@ -1,18 +1,20 @@
-"""`report.html`: one page that needs no other file, no script and no network."""
+"""`report.html`: one page that needs no other file and no network."""
 
 import base64
 import json
-from collections.abc import Mapping
+import re
 
 import jinja2
 
+from lethe_ray.records import SweepFolder
 from lethe_ray.report.efficiency import efficiency, score_of
-from lethe_ray.report.fronts import Front
 from lethe_ray.report.grids import sheets
 from lethe_ray.report.paper import paper_tables
-from lethe_ray.report.standings import Standings
+from lethe_ray.report.standings import Standings, front_of
 from lethe_ray.report.tables import settings_text, summary_lines
 from lethe_ray.report.verdict import verdict
+from lethe_ray.report.view import assets
+from lethe_ray.report.view.data import view_data
 
 
 def environment() -> jinja2.Environment:
@@ -23,11 +25,13 @@ def environment() -> jinja2.Environment:
     return pages
 
 
-def render(standings: Standings, fronts: Mapping[str, list[Front]]) -> bytes:
+def render(standings: Standings, folder: SweepFolder) -> bytes:
     manifest = standings.manifest
     pages = environment()
     pages.filters["settings"] = lambda trial: settings_text(trial, manifest)
     pages.filters["plain"] = lambda value: json.dumps(value, ensure_ascii=False).replace('"', "")
+    pages.filters["split_at_bracket"] = lambda cell: re.split(r" (?=[(\[])", cell, maxsplit=1)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and not sorted, since options have an order
     sections = [
         {
             "entry": entry,
@@ -35,10 +39,11 @@ def render(standings: Standings, fronts: Mapping[str, list[Front]]) -> bytes:
             "lines": (lines := summary_lines(standings, entry.key)),
             "tables": paper_tables(standings, entry),
             "efficiency": efficiency(lines, manifest),
-            "fronts": fronts[entry.key],
+            "front": front_of(standings.usable(entry.key), manifest.objectives),
             "sheets": sheets(lines),
         }
         for entry in manifest.scenarios
     ]
     page = pages.get_template("report.html.jinja")
-    return page.render(manifest=manifest, score=score_of(manifest), sections=sections).encode()
+    view = {"assets": assets, "data": view_data(standings, folder)}
+    return page.render(manifest=manifest, score=score_of(manifest), sections=sections, **view).encode()

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
-_MARKERS = "os^Dv<>p"
+from lethe_ray.report.palette import style_of
+
 _WIDTH = 960
 _DPI = 170  # makes the text large enough to read on a small TensorBoard card
 
@@ -40,8 +40,8 @@ def drawing(height: int) -> Iterator[tuple[Figure, Callable[[], Picture]]]:
 
 
 def method_style(place: int) -> dict[str, Any]:
-    """The same in every picture of a sweep."""
-    return {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
+    style = style_of(place)
+    return {"color": style.colour, "marker": style.matplotlib_marker}
 
 
 def add_legend(figure: Figure, axes: Axes, entries: list[tuple[Any, str]]) -> None:

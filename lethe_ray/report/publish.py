@@ -2,7 +2,6 @@
 
 from lethe_ray.records import SweepFolder
 from lethe_ray.report import html, markup
-from lethe_ray.report.fronts import fronts
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import summary_table, to_csv, trials_table
 from lethe_ray.report.tensorboard import Board
@@ -12,10 +11,9 @@ TRIALS, SUMMARY, PAGE, MARKDOWN, LATEX = TABLE_FILES
 
 
 def publish(standings: Standings, folder: SweepFolder, board: Board) -> None:
-    drawn = {entry.key: fronts(standings, entry.key) for entry in standings.manifest.scenarios}
     folder.root.write(TRIALS, to_csv(trials_table(standings)))
     folder.root.write(SUMMARY, to_csv(summary_table(standings)))
-    folder.root.write(PAGE, html.render(standings, drawn))
+    folder.root.write(PAGE, html.render(standings, folder))
     folder.root.write(MARKDOWN, markup.markdown(standings))
     folder.root.write(LATEX, markup.latex(standings))
-    board.update(standings, drawn)
+    board.update(standings)

@@ -13,7 +13,6 @@ from typing import Any
 from lethe_ray.records import Curves, Manifest, Record, Value
 from lethe_ray.report import events
 from lethe_ray.report.events import Entry
-from lethe_ray.report.fronts import Front
 from lethe_ray.report.grids import sheets
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import summary_lines, trial_rows
@@ -30,7 +29,7 @@ class Board:
         self._files = {name for name in folder.files() if name.endswith(_SUFFIX)}
         self._live: dict[str, tuple[str, int]] = {}
 
-    def update(self, standings: Standings, fronts: Mapping[str, list[Front]]) -> None:
+    def update(self, standings: Standings) -> None:
         manifest = standings.manifest
         rows = trial_rows(standings)
         hparams = {record.id: _hparams(row) for record, row in rows}
@@ -49,9 +48,9 @@ class Board:
         rules = digest({"id": manifest.id} | manifest.rules)
         for entry in manifest.scenarios:
             times = [record.finished_at for record in standings.records if record.scenario == entry.key]
-            run = _place(manifest, entry.label, f"pareto-{rules[:6]}")
+            run = _place(manifest, entry.label, f"summary-{rules[:6]}")
             name = _file(run, int(1000 * max(times, default=0)))
-            wanted[name] = partial(_front_file, standings, entry.key, fronts[entry.key], len(times))
+            wanted[name] = partial(_summary_file, standings, entry.key, len(times))
         runs = {PurePosixPath(name).parent for name in wanted} | {PurePosixPath(run) for run, _ in self._live.values()}
         for name in [name for name in self._files if PurePosixPath(name).parent not in runs]:
             self._folder.remove(name)
@@ -115,18 +114,13 @@ def _run_file(record: Record, run: str, hparams: Mapping[str, Value]) -> bytes:
     return events.event_file([(0, row), *events.scalars(record.curves | results)], record.finished_at)
 
 
-def _front_file(standings: Standings, scenario: str, fronts: list[Front], step: int) -> bytes:
+def _summary_file(standings: Standings, scenario: str, step: int) -> bytes:
     manifest = standings.manifest
     summary = summary_lines(standings, scenario)
     lines = [[line.method, *(line.cell(*named) for named in manifest.metrics.items())] for line in summary]
     paragraphs = [events.as_text(" ".join(verdict(standings, scenario))), events.as_text(basis(manifest))]
     table = events.markdown_table(["method", *manifest.metrics], lines)
     entries: list[Entry] = [(step, events.text("summary", "\n\n".join([*paragraphs, table])))]
-    for front in fronts:  # the capital sorts these before the curves, onto the first screen
-        entries.append((step, events.image(f"Pareto/{front.title}", front.picture)))
-        entries.append(
-            (step, events.text(f"Pareto/{front.title} (table)", events.markdown_table(front.header, front.rows)))
-        )
     for sheet in sheets(summary):
         tag = f"{sheet.name.capitalize()}/{sheet.method}"
         if sheet.grid.shaded:

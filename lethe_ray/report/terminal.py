@@ -1,6 +1,5 @@
 """The summary as the terminal shows it."""
 
-import json
 import os
 import shlex
 import shutil
@@ -18,12 +17,6 @@ from lethe_ray.report.publish import MARKDOWN, PAGE
 from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import Line, summary_lines
 from lethe_ray.report.verdict import basis, verdict
-
-_S3_FOR_TENSORBOARD = {
-    "use_listings_cache": False,  # or it would never see a trial that finishes after it starts
-    # The first request that fails for good ends TensorBoard's loading, and its page gives no sign of that.
-    "config_kwargs": {"retries": {"mode": "standard", "max_attempts": 100}},
-}
 
 
 def make_console(file: IO[str] | None = None, *, quiet: bool = False) -> Console:
@@ -69,8 +62,7 @@ def _fitted_table(console: Console, lines: list[Line], manifest: Manifest) -> Ta
 def tensorboard_command(folder: SweepFolder) -> str:
     beside = Path(sys.executable).with_name("tensorboard")
     program = shortest(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
-    command = shlex.join([program, "--logdir", shortest(folder.tensorboard.location)])
-    return command if folder.root.is_local else f"FSSPEC_S3={shlex.quote(json.dumps(_S3_FOR_TENSORBOARD))} {command}"
+    return shlex.join([program, "--logdir", shortest(folder.tensorboard.location)])
 
 
 def shortest(location: str) -> str:

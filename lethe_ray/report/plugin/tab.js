@@ -1,0 +1,83 @@
+// TensorBoard's tab: it asks the server for news of the chosen sweep, and hands them to that sweep's view.
+
+const POLL_MILLISECONDS = 3000;
+
+class Tab {
+  constructor() {
+    Object.assign(this, { name: "", sweeps: new Map(), timer: null, requests: 0 });
+    this.chooser = element("label");
+    this.status = element("span", { className: "status quiet", role: "status" }, "Reading the records…");
+    document.body.className = "pareto";
+    document.body.append(element("header", {}, this.chooser, this.status));
+    new MutationObserver(() => this.draw()).observe(parent.document.body, { attributeFilter: ["class"] });
+    this.draw();
+  }
+
+  draw() {
+    const theme = parent.document.body.classList.contains("dark-mode") ? "dark" : "light";
+    document.body.dataset.theme = theme;
+    for (const [name, { view }] of this.sweeps) view.host.hidden = name !== this.name;
+    const sweep = this.sweeps.get(this.name);
+    if (sweep && (sweep.view.data !== sweep.data || sweep.view.theme !== theme)) sweep.view.show(sweep.data, theme);
+  }
+
+  choose(name) {
+    this.name = name;
+    this.say(["Reading the records…"], false);
+    this.draw();
+    this.poll();
+  }
+
+  say(sentences, troubled) {
+    this.status.textContent = sentences.join(" ");
+    this.status.classList.toggle("problem", troubled);
+  }
+
+  async poll() {
+    clearTimeout(this.timer);
+    const [request, began] = [++this.requests, performance.now()];
+    let hurry = false;
+    // TensorBoard hides this frame while another tab is open, and nobody should pay for listings then.
+    if (document.hidden || frameElement?.offsetParent === null) {
+      this.timer = setTimeout(() => this.poll(), 300);
+      return;
+    }
+    try {
+      const query = new URLSearchParams({ name: this.name, version: this.sweeps.get(this.name)?.version ?? "" });
+      const response = await fetch(`sweep?${query}`);
+      if (!response.ok) throw new Error(`status ${response.status}`);
+      const news = await response.json();
+      if (request !== this.requests) return; // another sweep was chosen meanwhile
+      this.receive(news);
+      hurry = news.unread > 0 && news.data !== null;
+    } catch (error) {
+      if (request !== this.requests) return;
+      this.say([`The view may be out of date: TensorBoard did not answer (${error.message}).`], true);
+    }
+    const pause = Math.min(Math.max(POLL_MILLISECONDS, 3 * (performance.now() - began)), 5 * POLL_MILLISECONDS);
+    this.timer = setTimeout(() => this.poll(), hurry ? 0 : pause);
+  }
+
+  receive({ names, name, version, unread, problems, data }) {
+    this.name = name ?? "";
+    refill(this.chooser, [names, name], () => {
+      const choices = names.map((one) => [one, one]);
+      return names.length > 1 ? ["Sweep", dropdown("sweep", choices, name, (one) => this.choose(one))] : [element("b", {}, name)];
+    });
+    const reading = unread > 0 ? [`The front is not final: ${counted(unread, "record")} still to read.`] : [];
+    this.say([...reading, ...problems], problems.length > 0);
+    if (data !== null) {
+      const view = this.sweeps.get(name)?.view ?? new ParetoView(document.body.appendChild(element("main")));
+      this.sweeps.set(name, { view, version, data });
+    }
+    this.draw();
+  }
+}
+
+// TensorBoard calls this in a frame whose base address is the plugin's own.
+export async function render() {
+  const load = (tag, properties) =>
+    new Promise((onload, onerror) => document.head.append(element(tag, { ...properties, onload, onerror })));
+  await Promise.all([load("link", { rel: "stylesheet", href: "style.css" }), load("script", { src: "bokeh.js" })]);
+  new Tab().poll();
+}

@@ -1,0 +1,198 @@
+// One scenario's scatter plot, drawn by BokehJS. It lives through updates of its data, and so does the user's zoom.
+
+const THEMES = {
+  light: { ink: "#1c2329", quiet: "#55616b", grid: "#e8ecef", paper: "#ffffff" },
+  dark: { ink: "#f1f3f4", quiet: "#b8c0c7", grid: "#454545", paper: "#303030" },
+};
+const REACH_PIXELS = 12;
+
+function methodColour(method, theme) {
+  if (theme === "light") return method.colour;
+  const channels = method.colour.match(/\w\w/g).map((digits) => Math.round(0.7 * parseInt(digits, 16) + 0.3 * 255));
+  return `rgb(${channels.join(", ")})`;
+}
+
+function aimText(aim, data) {
+  return { min: "lower is better", max: "higher is better", match: `nearer ${data.yardsticks.target} is better` }[aim];
+}
+
+// Returns an interval around the values, with a margin.
+function paddedRange(values, log) {
+  const scaled = values.filter((value) => value !== null && (value > 0 || !log)).map((one) => (log ? Math.log(one) : one));
+  const [low, high] = [Math.min, Math.max].map((pick) => (scaled.length ? scaled.reduce((a, b) => pick(a, b)) : 0));
+  const margin = 0.08 * (high - low || Math.abs(high) || 1);
+  return [low - margin, high + margin].map((end) => (log ? Math.exp(end) : end));
+}
+
+class Chart {
+  // `zoom` is what `zoom` gave for a former chart with the same axes, or null.
+  constructor(host, scene, theme, zoom) {
+    Object.assign(this, { host, theme, fitted: null, sources: {}, labels: [] });
+    const { ink, quiet, grid, paper } = THEMES[theme];
+    const [x0, x1, y0, y1] = zoom ?? [1, 2, 1, 2];
+    this.plot = Bokeh.Plotting.figure({
+      x_range: new Bokeh.Range1d({ start: x0, end: x1 }),
+      y_range: new Bokeh.Range1d({ start: y0, end: y1 }),
+      x_axis_type: scene.x.log ? "log" : "linear",
+      y_axis_type: scene.y.log ? "log" : "linear",
+      tools: ["box_zoom", "pan", "wheel_zoom", "reset", "save"],
+      sizing_mode: "stretch_both",
+      background_fill_color: paper,
+      border_fill_color: paper,
+      outline_line_color: grid,
+    });
+    if (!zoom) this.fitted = this.bounds;
+    this.plot.toolbar.logo = null;
+    this.plot.toolbar.active_drag = this.plot.toolbar.tools[0];
+    for (const lines of [...this.plot.xgrid, ...this.plot.ygrid]) lines.grid_line_color = grid;
+    for (const axis of [...this.plot.xaxes, ...this.plot.yaxes]) {
+      axis.setv({ axis_label_text_color: ink, axis_label_text_font_style: "normal", major_label_text_color: quiet });
+      axis.setv({ axis_line_color: quiet, major_tick_line_color: quiet, minor_tick_line_color: null });
+      axis.formatter = new Bokeh.BasicTickFormatter({ power_limit_high: 7, power_limit_low: -5 });
+    }
+    const shade = { fill_color: quiet, fill_alpha: 0.18, line_color: null };
+    const line = { line_color: quiet, line_width: 1.5, line_dash: { field: "dash" } };
+    const marks = { marker: { field: "marker" }, line_color: { field: "edge" }, fill_color: { field: "fill" } };
+    this.addLayer("noise y", "hstrip", ["y0", "y1"], shade);
+    this.addLayer("noise x", "vstrip", ["x0", "x1"], shade);
+    this.addLayer("trials", "scatter", ["x", "y"], { ...marks, size: 7, fill_alpha: 0.5, line_alpha: 0.7 });
+    this.addLayer("lines y", "hspan", ["y"], line);
+    this.addLayer("lines x", "vspan", ["x"], line);
+    this.addLayer("staircase", "line", ["x", "y"], { line_color: ink, line_width: 1.5 });
+    this.addLayer("front", "scatter", ["x", "y"], { ...marks, size: 11, line_width: 1.2 });
+    this.addLayer("winners", "scatter", ["x", "y"], { size: 20, fill_color: null, line_color: ink });
+    this.addLayer("references", "scatter", ["x", "y"], { marker: "star", size: 16, color: quiet });
+    const selection = { marker: "square", size: 26, fill_color: null, line_color: "#f57c00", line_width: 2.5 };
+    this.addLayer("selected", "scatter", ["x", "y"], selection);
+  }
+
+  addLayer(name, glyph, coordinates, style) {
+    const columns = [...coordinates, ...Object.values(style).flatMap((value) => value?.field ?? [])];
+    const source = new Bokeh.ColumnDataSource({ name, data: Object.fromEntries(columns.map((one) => [one, []])) });
+    this.plot[glyph](...coordinates.map((field) => ({ field })), { source, ...style });
+    this.sources[name] = { source, columns };
+  }
+
+  fill(name, rows) {
+    const { source, columns } = this.sources[name];
+    source.data = Object.fromEntries(columns.map((column) => [column, rows.map((row) => row[column])]));
+  }
+
+  get bounds() {
+    return [this.plot.x_range, this.plot.y_range].flatMap((range) => [range.start, range.end]);
+  }
+
+  // The bounds, if the user has moved them.
+  get zoom() {
+    return String(this.bounds) === String(this.fitted) ? null : this.bounds;
+  }
+
+  moveTo([x0, x1, y0, y1]) {
+    this.plot.x_range.setv({ start: x0, end: x1 });
+    this.plot.y_range.setv({ start: y0, end: y1 });
+  }
+
+  boundsAround(points) {
+    return ["x", "y"].flatMap((side) => paddedRange(points.map((point) => point[side] ?? null), this.scene[side].log));
+  }
+
+  async draw(scene, data, selectedId) {
+    this.scene = scene;
+    const { ink } = THEMES[this.theme];
+    const colours = data.methods.map((method) => methodColour(method, this.theme));
+    const styled = scene.points.map(({ trial, x, y, onFront }) => {
+      const [colour, { marker }] = [colours[trial.method], data.methods[trial.method]];
+      return { x, y, marker, fill: trial.withinLimits ? colour : null, edge: onFront ? ink : colour };
+    });
+    this.fill("trials", styled.filter((_, index) => !scene.points[index].onFront));
+    this.fill("front", styled.filter((_, index) => scene.points[index].onFront));
+    this.fill("winners", scene.points.filter(({ trial }) => trial.winner));
+    const steps = scene.points.filter(({ onFront }) => onFront && scene.staircase);
+    steps.sort((one, other) => (scene.x.aim === "min" ? one.x - other.x : other.x - one.x));
+    this.fill("staircase", steps.flatMap((step, index) => [{ x: step.x, y: steps[Math.max(0, index - 1)].y }, step]));
+    this.select(selectedId);
+    for (const [axis, [model]] of [[scene.x, this.plot.xaxes], [scene.y, this.plot.yaxes]]) {
+      const text = `${axis.name} on ${scene.split}${axis.aim ? ` (${aimText(axis.aim, data)})` : ""}`;
+      if (model.axis_label !== text) model.axis_label = text;
+    }
+    const untouched = this.zoom === null;
+    const [x0, x1, y0, y1] = (this.fitted = this.boundsAround([...scene.points, ...this.drawReferences(scene, data)]));
+    this.plot.x_range.setv({ reset_start: x0, reset_end: x1 });
+    this.plot.y_range.setv({ reset_start: y0, reset_end: y1 });
+    if (untouched) this.moveTo(this.fitted);
+    this.shown ??= Bokeh.Plotting.show(this.plot, this.host);
+    this.view = await this.shown;
+  }
+
+  // Draws a star where both axes measure a reference model, and otherwise a line. Returns what must be in sight.
+  drawReferences({ x, y, references }, data) {
+    const { ink, paper } = THEMES[this.theme];
+    const visible = (axis, value) => (value > 0 || !axis.log ? value : null);
+    const marks = [["untouched", "dashed"], ["target", "solid"]].map(([role, dash]) => {
+      const [across, up] = [x, y].map((axis) => visible(axis, axis.mark(references[role])));
+      return { text: data.yardsticks[role], dash, x: across, y: up, indent: 8 };
+    });
+    this.fill("references", marks.filter((mark) => mark.x !== null && mark.y !== null));
+    for (const [side, other, axis] of [["x", "y", x], ["y", "x", y]]) {
+      const lines = marks.filter((mark) => mark[side] !== null && mark[other] === null);
+      const limit = data.limits.find(({ name }) => name === axis.name);
+      const ends = [limit?.min, limit?.max].filter((end) => visible(axis, end) != null);
+      const limits = ends.map((end) => ({ text: "limit", dash: "dotted", [side]: end, [other]: null, indent: 170 }));
+      this.fill(`lines ${side}`, [...lines, ...limits]);
+      marks.push(...limits.map((mark) => ({ ...mark, optional: true, [other]: undefined })));
+      const [centre, floor] = [axis.mark(references.target), axis.mark(references.noiseFloor)];
+      const band = floor ? [Math.max(centre - floor, axis.log ? 1e-12 : Math.min(0, centre)), centre + floor] : null;
+      this.fill(`noise ${side}`, band ? [{ [`${side}0`]: band[0], [`${side}1`]: band[1] }] : []);
+      if (band) marks.push({ text: "noise floor", [side]: band[1], indent: 80 });
+    }
+    const drawn = marks.filter((mark) => mark.x != null || mark.y != null);
+    drawn.forEach((mark, index) => {
+      if (!this.labels[index]) {
+        const look = { text_color: ink, text_font_size: "12px", background_fill_color: paper, background_fill_alpha: 0.6 };
+        this.plot.add_layout((this.labels[index] = new Bokeh.Label({ x: 0, y: 0, ...look })));
+      }
+      const star = mark.x != null && mark.y != null;
+      this.labels[index].setv({
+        text: mark.text,
+        x: mark.x ?? mark.indent,
+        y: mark.y ?? mark.indent,
+        x_units: mark.x == null ? "screen" : "data",
+        y_units: mark.y == null ? "screen" : "data",
+        text_align: star ? "center" : "left",
+        angle: mark.y == null ? Math.PI / 2 : 0,
+        x_offset: mark.y == null ? -2 : 0,
+        y_offset: star ? 9 : 2,
+      });
+    });
+    this.labels.forEach((label, index) => (label.visible = index < drawn.length));
+    return drawn.filter((mark) => !mark.optional);
+  }
+
+  select(id) {
+    this.fill("selected", this.scene.points.filter(({ trial }) => trial.id === id));
+  }
+
+  // Returns the trial under the pointer. In a crowd, one on the front is easier to hit.
+  trialAt({ clientX, clientY }) {
+    if (!this.view) return null;
+    const { x_scale, y_scale, bbox } = this.view.frame;
+    const { left, top } = this.view.canvas_view.el.getBoundingClientRect();
+    const [across, down] = [clientX - left, clientY - top];
+    if (!bbox.contains(across, down)) return null;
+    let [nearest, least] = [null, REACH_PIXELS];
+    for (const { trial, x, y, onFront } of this.scene.points) {
+      const distance = Math.hypot(x_scale.compute(x) - across, y_scale.compute(y) - down) - (onFront ? 4 : 0);
+      if (distance < least) [nearest, least] = [trial, distance];
+    }
+    return nearest;
+  }
+
+  remove() {
+    this.host.remove();
+    this.shown?.then(() => {
+      const { document: owner } = this.plot;
+      owner.clear();
+      Bokeh.documents.splice(Bokeh.documents.indexOf(owner), 1);
+    });
+  }
+}

@@ -1,0 +1,131 @@
+"""A sweep as the JSON that the view draws. It is made for each page, and is no stored format.
+
+Metrics travel as lists in the manifest's order, with `null` for one that was not measured.
+"""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from lethe_ray.errors import last_line
+from lethe_ray.records import SPLITS, Manifest, Phase, SweepFolder
+from lethe_ray.report.palette import style_of
+from lethe_ray.report.standings import Standings, Trial, means
+from lethe_ray.report.view import repeat
+from lethe_ray.storage import digest
+
+Json = dict[str, Any]
+
+
+def view_data(standings: Standings, folder: SweepFolder) -> Json:
+    """Return all that the view shows of the sweep that is stored in `folder`."""
+    manifest = standings.manifest
+    storage = folder.root.location.rpartition("/")[0] or "/"
+    methods, trials = [], []
+    closings = _Closings(manifest)
+    for method_index, method in enumerate(manifest.methods):
+        own = []
+        for scenario_index, scenario in enumerate(manifest.scenarios):
+            winner = standings.winner(scenario.key, method.label)
+            for trial in standings.trials(scenario.key, method.label):
+                place = {"scenario": scenario_index, "method": method_index, "closing": closings.index(trial)}
+                own.append(_trial(trial, manifest) | place | {"winner": trial is winner})
+        style = style_of(method_index)
+        methods.append(
+            {
+                "label": method.label,
+                "colour": style.colour,
+                "marker": style.bokeh_marker,
+                "searched": list(map(repeat.to_yaml, method.searched)),
+                "options": _take_shared_options(own),
+                "yaml": repeat.method_part(method),
+            }
+        )
+        trials += own
+    return {
+        "metrics": [
+            metric.model_dump(include={"description", "decimals", "cost"})
+            | {"name": name, "aim": manifest.objectives.get(name, metric.aim)}
+            for name, metric in manifest.metrics.items()
+        ],
+        "objectives": list(manifest.objectives),
+        "limits": [{"name": name} | limit.model_dump() for name, limit in manifest.require.items()],
+        "seeds": {split: manifest.seeds[phase] for phase, split in SPLITS.items()},
+        "yardsticks": manifest.yardsticks.model_dump(),
+        "scenarios": [
+            {"key": entry.key, "label": entry.label, "yaml": repeat.scenario_part(entry, storage)}
+            | {split: _references(standings, entry.key, phase) for phase, split in SPLITS.items()}
+            for entry in manifest.scenarios
+        ],
+        "methods": methods,
+        "trials": trials,
+        "closings": closings.texts,
+        "repeatName": repeat.name_prefix(manifest),
+    }
+
+
+def _trial(trial: Trial, manifest: Manifest) -> Json:
+    first, final = trial.runs[0], trial.in_phase("final")
+    confirmed = [run for run in final if run.status == "ok"]
+    error = next((run.error for run in trial.runs if run.error), None)
+    return {
+        "id": digest([first.scenario, trial.method, trial.id])[:12],
+        "number": trial.number,
+        "status": trial.status or "running",
+        "withinLimits": all(
+            name in trial.metrics and not limit.excess(trial.metrics[name]) for name, limit in manifest.require.items()
+        ),
+        "validation": _in_order(trial.metrics, manifest),
+        "test": _in_order(means(confirmed), manifest),
+        "finalRuns": [run.status for run in final],
+        "options": {repeat.to_yaml(name): repeat.to_yaml(value) for name, value in first.params.items()},
+        "error": error and last_line(error),
+    }
+
+
+def _take_shared_options(trials: Sequence[Json]) -> dict[str, str]:
+    """Remove the options that all of these trials have in common, and return them."""
+    first = trials[0]["options"] if trials else {}
+    shared = {name: text for name, text in first.items() if all(one["options"].get(name) == text for one in trials)}
+    for trial in trials:
+        trial["options"] = {name: text for name, text in trial["options"].items() if name not in shared}
+    return shared
+
+
+def _references(standings: Standings, scenario: str, phase: Phase) -> Json:
+    """Return the reference models' metrics, and the noise floor: how far two retrained models lie apart on a seed."""
+    manifest = standings.manifest
+    untouched, target, noise = (
+        {run.seed: run for run in standings.reference(scenario, name or "", phase) if run.status == "ok"}
+        for name in (manifest.yardsticks.untouched, manifest.yardsticks.target, manifest.yardsticks.noise)
+    )
+    pairs = [(run, target[seed]) for seed, run in noise.items() if seed in target]
+    floor = {
+        name: fmean(abs(one.metrics[name] - other.metrics[name]) for one, other in pairs)
+        for name in means([run for pair in pairs for run in pair])
+    }
+    return {
+        "untouched": _in_order(means(list(untouched.values())), manifest),
+        "target": _in_order(means(list(target.values())), manifest),
+        "noiseFloor": _in_order(floor, manifest),
+    }
+
+
+def _in_order(metrics: Mapping[str, float], manifest: Manifest) -> list[float | None] | None:
+    return [metrics.get(name) for name in manifest.metrics] if metrics else None
+
+
+class _Closings:
+    """The few different ends of the files that repeat the trials."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.texts: list[str] = []
+        self._manifest = manifest
+        self._indices: dict[object, int] = {}
+
+    def index(self, trial: Trial) -> int:
+        key = bool(trial.in_phase("final")), *trial.runs[0].environment.items()
+        if key not in self._indices:
+            self._indices[key] = len(self.texts)
+            self.texts.append(repeat.closing_part(trial, self._manifest))
+        return self._indices[key]
