@@ -60,7 +60,9 @@ class Page:
     def open_tab(self, address):
         """Opens TensorBoard, and clicks on the tab in its bar."""
         self.driver.get(address)
-        self.wait(lambda: self.driver.find_elements(By.CSS_SELECTOR, '.plugin-name[data-plugin-id="pareto"]'))[0].click()
+        self.wait(lambda: self.driver.find_elements(By.CSS_SELECTOR, '.plugin-name[data-plugin-id="pareto"]'))[
+            0
+        ].click()
         self.enter_tab()
         self.wait_until_drawn()
 
@@ -126,7 +128,7 @@ class Page:
 
     def point_at(self, x, y, *, click=False, drag_to=None, chart=0):
         """Moves the real mouse to these values of the axes."""
-        self.of_plot('chart.scrollIntoView({block: "center"})', chart=chart)
+        self.of_plot('chart.scrollIntoView({block: "nearest"})', chart=chart)
         actions = ActionBuilder(self.driver, duration=0)
         mouse = actions.pointer_action.move_to_location(*self._pixel(x, y, chart))
         if click:
@@ -148,4 +150,6 @@ class Page:
     def _pixel(self, x, y, chart):
         corner = "view.canvas_view.el.getBoundingClientRect()"
         across, down = "view.frame.x_scale.compute(arguments[1])", "view.frame.y_scale.compute(arguments[2])"
-        return map(round, self.of_plot(f"[{corner}.left + {across}, {corner}.top + {down}]", x, y, chart=chart))
+        frame = self.driver.execute_script("return frameElement?.getBoundingClientRect() ?? {x: 0, y: 0}")
+        inside = self.of_plot(f"[{corner}.left + {across}, {corner}.top + {down}]", x, y, chart=chart)
+        return round(frame["x"] + inside[0]), round(frame["y"] + inside[1])

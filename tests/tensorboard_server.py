@@ -1,7 +1,6 @@
 """A real TensorBoard process on loopback."""
 
 import json
-import subprocess
 import sys
 import tempfile
 import urllib.parse
@@ -14,8 +13,8 @@ from s3_server import free_ports
 
 
 class Server:
-    def __init__(self, process, port, log):
-        self.process, self.address, self._log = process, f"http://127.0.0.1:{port}/", log
+    def __init__(self, process, address, log):
+        self.process, self.address, self._log = process, address, log
 
     def get(self, route, **query):
         with urllib.request.urlopen(f"{self.address}data/{route}?{urllib.parse.urlencode(query)}") as response:
@@ -33,12 +32,13 @@ class Server:
 
 
 @contextmanager
-def tensorboard(logdir, *options):
+def tensorboard(logdir, *options, prefix=""):
     (port,) = free_ports(1)
     line = [sys.executable, "-m", "tensorboard.main", "--logdir", str(logdir), "--host=127.0.0.1", f"--port={port}"]
+    line += [f"--path_prefix={prefix}"] if prefix else []
     with tempfile.TemporaryFile("a+") as log, psutil.Popen([*line, *options], stdout=log, stderr=log) as process:
         try:
-            server = Server(process, port, log)
+            server = Server(process, f"http://127.0.0.1:{port}{prefix}/", log)
             wait_for(server.answers)
             yield server
         finally:

@@ -72,10 +72,9 @@ def test_the_heat_map_is_the_mean_over_final_seeds_in_the_page_and_in_tensorboar
     assert sum(costs.grid.values[0]) == pytest.approx(lines[1].means["seconds"])
     page = (folder / "report.html").read_text()
     assert heat.picture.png in map(base64.b64decode, re.findall(r'base64,([^"]+)"', page))
-    assert "Pareto front: retention vs suppression vs stored_samples" in page
-    board = EventAccumulator(str(next(folder.glob("tensorboard/pareto-*")))).Reload()
+    assert "the front of retention, suppression, stored_samples, on validation" in page
+    board = EventAccumulator(str(next(folder.glob("tensorboard/summary-*")))).Reload()
     assert board.Images("Accuracy by class and task/er")[-1].encoded_image_string == heat.picture.png
-    assert "Pareto/retention vs suppression vs stored_samples" in board.Tags()["images"]
 
 
 def test_a_method_gets_only_each_tasks_own_images_and_none_that_are_held_out(monkeypatch):

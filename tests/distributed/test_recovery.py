@@ -49,7 +49,7 @@ def test_a_sweep_on_s3_outlives_sigkill_and_an_outage_and_tensorboard_follows_it
 
     printed, (port,) = next(line for line in first.said if "tensorboard" in line).partition(": ")[2], free_ports(1)
     options = f"--host 127.0.0.1 --port {port} --reload_interval 1"
-    # With botocore's own retries, chance would decide whether a TensorBoard without ours outlives a short outage.
+    # With botocore's own retries, chance would decide whether TensorBoard's own client outlives a short outage.
     line = ["env", "AWS_MAX_ATTEMPTS=1", *shlex.split(f"{printed} {options}")]
 
     def shown():
@@ -67,7 +67,9 @@ def test_a_sweep_on_s3_outlives_sigkill_and_an_outage_and_tensorboard_follows_it
             s3.start_gateway()
             watch(second)
             assert second.returncode == 0, progress_of(second)
-            wait_for(lambda: shown().count("ft/") == 2)
+            wait_for(lambda: shown().count("ft/") == 2 and "running/" not in shown())
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/data/plugin/pareto/sweep") as response:
+                assert [trial["status"] for trial in json.load(response)["data"]["trials"]] == ["ok", "ok"]
         finally:
             board.kill()
 

@@ -1,11 +1,14 @@
 import itertools
 
+import browser
 import pytest
 
 from lethe_ray.one_shot.metrics import METRICS
 from lethe_ray.one_shot.scenario import YARDSTICKS
-from lethe_ray.records import Manifest, Record
+from lethe_ray.records import Manifest, Record, SweepFolder
+from lethe_ray.report.html import render
 from lethe_ray.report.standings import Standings
+from lethe_ray.storage import Folder
 
 
 class Book:
@@ -13,6 +16,7 @@ class Book:
 
     def __init__(self):
         self.records = []
+        self.scenario = "s"
         self._clock = itertools.count(1)
 
     def add(self, method, number=None, phase="search", seed=0, status="ok", params=None, threads=1, **metrics):
@@ -20,7 +24,7 @@ class Book:
             Record(
                 id=f"run{len(self.records)}",
                 manifest="m",
-                scenario="s",
+                scenario=self.scenario,
                 method=method,
                 type="ft",
                 trial=None if number is None else f"trial{number}",
@@ -30,6 +34,7 @@ class Book:
                 seed=seed,
                 status=status,
                 metrics=metrics,
+                error=None if status == "ok" else f"Traceback\nIt {status}.",
                 curves={"loss/cross_entropy": [(1, 0.5), (2, 0.25)]},
                 finished_at=next(self._clock),
                 environment={"device": "cpu", "threads": threads},
@@ -54,6 +59,42 @@ class Book:
             "seeds": {"search": [0], "final": [1, 2]},
         }
         return Standings(Manifest(**manifest | changes), self.records)
+
+    def store(self, location, **changes):
+        """Writes the manifest, and the records that are not there yet."""
+        folder = SweepFolder(Folder.at(location))
+        self.standings(**changes).manifest.save(folder.root, SweepFolder.MANIFEST)
+        for record in self.records:
+            if not folder.records.exists(f"{record.id}.json"):
+                folder.save(record)
+        return folder
+
+
+@pytest.fixture(scope="session")
+def driver():
+    if not (browser.CHROMIUM and browser.DRIVER):
+        pytest.skip("needs `chromium` and `chromedriver` on the PATH")
+    with browser.chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(driver):
+    page = browser.Page(driver)
+    yield page
+    driver.get("about:blank")
+
+
+@pytest.fixture
+def show(book, page, tmp_path):
+    """Opens the book's report.html. No script of it may fail."""
+
+    def open_report(**changes):
+        (tmp_path / "report.html").write_bytes(render(book.standings(**changes), SweepFolder(Folder.at(tmp_path))))
+        page.open_report(tmp_path / "report.html")
+
+    yield open_report
+    assert page.errors() == []
 
 
 @pytest.fixture

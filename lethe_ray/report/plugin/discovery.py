@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from lethe_ray.errors import InputError, StorageError
@@ -15,11 +15,12 @@ _LEAST_AGE_SECONDS = 2.0
 _SEARCH_SHARE = 0.05
 
 
-def find_sweeps(logdir: str) -> dict[str, SweepFolder]:
+def find_sweeps(logdir: str, known: Collection[str] = ()) -> dict[str, SweepFolder]:
     """Return the sweeps at a logdir, by their location. It raises `StorageError` if the logdir cannot be read.
 
     The logdir may be a sweep's `tensorboard/`, the sweep's folder, a storage folder or the output of `lethe-ray
     unlearn`, or a folder of such outputs. Nothing deeper is searched, so another program's large logdir costs little.
+    The `known` locations are not opened again, so a passing fault cannot hide them.
     """
     try:
         root = Folder.at(logdir).hasty
@@ -27,15 +28,19 @@ def find_sweeps(logdir: str) -> dict[str, SweepFolder]:
         return {}
     parent, _, name = root.location.rpartition("/")
     own = [root, *([Folder(parent).hasty] if name == "tensorboard" and parent != "s3:/" else [])]
+
+    def holds_sweep(folder: Folder) -> bool:
+        return folder.location in known or _has_manifest(folder)
+
     children = sorted(list_folder(root).folders)
-    found = [folder for folder in own if _holds_sweep(folder)]
+    found = list(filter(holds_sweep, own))
     for child in () if found else children:
         with suppress(StorageError):  # one folder that is closed to us must not hide the others
-            found += filter(_holds_sweep, (root / child, root / child / SweepFolder.IN_REQUEST))
+            found += filter(holds_sweep, (root / child, root / child / SweepFolder.IN_REQUEST))
     return {folder.location: SweepFolder(folder) for folder in found}
 
 
-def _holds_sweep(folder: Folder) -> bool:
+def _has_manifest(folder: Folder) -> bool:
     try:
         return SweepFolder(folder).load_manifest() is not None
     except (Damaged, InputError):  # either another program's manifest.json, or one of ours that the tab will name
@@ -67,7 +72,7 @@ class SweepIndex:
         began, problem = time.monotonic(), None
         for logdir in self._logdirs:
             try:
-                self._found[logdir] = find_sweeps(logdir)
+                self._found[logdir] = find_sweeps(logdir, self._found.get(logdir, {}))
             except StorageError as error:
                 problem = str(error)
         ended = time.monotonic()

@@ -37,25 +37,24 @@ class ParetoPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         }
 
     def _serve_sweep(self, request: Request) -> Any:
-        """Answer with the sweep `name`, or else the first. Its data is left out if the page has that `version`."""
+        """Answer with the sweep at `location`, or else the first. Its data is left out if the page has `version`."""
         sweeps = self._index.sweeps()
-        names = dict(zip(_short_names(list(sweeps)), sweeps, strict=True))
-        name = asked if (asked := request.args.get("name")) in names else next(iter(names), None)
-        if name is None:
+        location = asked if (asked := request.args.get("location")) in sweeps else next(iter(sweeps), None)
+        if location is None:
             problem = self._index.problem or "there is no sweep at this logdir yet"
             snapshot = Snapshot("", "null", 0, [f"Nothing to show: {problem}."])
         else:
-            snapshot = self._followers.setdefault(names[name], Follower(sweeps[names[name]])).poll()
+            snapshot = self._followers.setdefault(location, Follower(sweeps[location])).poll()
         state = {"version": snapshot.version, "unread": snapshot.unread, "problems": snapshot.problems}
-        head = json.dumps({"names": list(names), "name": name, **state})
+        head = json.dumps({"sweeps": _with_short_names(list(sweeps)), "location": location, **state})
         data = "null" if snapshot.version == request.args.get("version") else snapshot.data
         return Respond(request, f'{head[:-1]}, "data": {data}}}', "application/json")
 
 
-def _short_names(locations: list[str]) -> list[str]:
-    """Return each location without the folders that all of them lie in."""
+def _with_short_names(locations: list[str]) -> list[tuple[str, str]]:
+    """Return each location with its name, which leaves out the folders that all of them lie in."""
     shared = os.path.commonprefix(locations).rfind("/") + 1
-    return [location[shared:] for location in locations]
+    return [(location, location[shared:]) for location in locations]
 
 
 def _asset(make: Callable[[], str], content_type: str) -> Any:

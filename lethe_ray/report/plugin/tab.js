@@ -4,7 +4,7 @@ const POLL_MILLISECONDS = 3000;
 
 class Tab {
   constructor() {
-    Object.assign(this, { name: "", sweeps: new Map(), timer: null, requests: 0 });
+    Object.assign(this, { location: "", sweeps: new Map(), timer: null, requests: 0 });
     this.chooser = element("label");
     this.status = element("span", { className: "status quiet", role: "status" }, "Reading the records…");
     document.body.className = "pareto";
@@ -15,14 +15,14 @@ class Tab {
 
   draw() {
     const theme = parent.document.body.classList.contains("dark-mode") ? "dark" : "light";
-    document.body.dataset.theme = theme;
-    for (const [name, { view }] of this.sweeps) view.host.hidden = name !== this.name;
-    const sweep = this.sweeps.get(this.name);
+    document.body.dataset.theme = document.documentElement.style.colorScheme = theme;
+    for (const [location, { view }] of this.sweeps) view.host.hidden = location !== this.location;
+    const sweep = this.sweeps.get(this.location);
     if (sweep && (sweep.view.data !== sweep.data || sweep.view.theme !== theme)) sweep.view.show(sweep.data, theme);
   }
 
-  choose(name) {
-    this.name = name;
+  choose(location) {
+    this.location = location;
     this.say(["Reading the records…"], false);
     this.draw();
     this.poll();
@@ -43,7 +43,7 @@ class Tab {
       return;
     }
     try {
-      const query = new URLSearchParams({ name: this.name, version: this.sweeps.get(this.name)?.version ?? "" });
+      const query = new URLSearchParams({ location: this.location, version: this.sweeps.get(this.location)?.version ?? "" });
       const response = await fetch(`sweep?${query}`);
       if (!response.ok) throw new Error(`status ${response.status}`);
       const news = await response.json();
@@ -58,17 +58,18 @@ class Tab {
     this.timer = setTimeout(() => this.poll(), hurry ? 0 : pause);
   }
 
-  receive({ names, name, version, unread, problems, data }) {
-    this.name = name ?? "";
-    refill(this.chooser, [names, name], () => {
-      const choices = names.map((one) => [one, one]);
-      return names.length > 1 ? ["Sweep", dropdown("sweep", choices, name, (one) => this.choose(one))] : [element("b", {}, name)];
-    });
+  receive({ sweeps, location, version, unread, problems, data }) {
+    this.location = location ?? "";
+    refill(this.chooser, [sweeps, location], () =>
+      sweeps.length > 1
+        ? ["Sweep", dropdown("sweep", sweeps, location, (one) => this.choose(one))]
+        : sweeps.map(([, name]) => element("b", {}, name)),
+    );
     const reading = unread > 0 ? [`The front is not final: ${counted(unread, "record")} still to read.`] : [];
     this.say([...reading, ...problems], problems.length > 0);
     if (data !== null) {
-      const view = this.sweeps.get(name)?.view ?? new ParetoView(document.body.appendChild(element("main")));
-      this.sweeps.set(name, { view, version, data });
+      const view = this.sweeps.get(location)?.view ?? new ParetoView(document.body.appendChild(element("main")));
+      this.sweeps.set(location, { view, version, data });
     }
     this.draw();
   }

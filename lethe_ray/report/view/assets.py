@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-_SCRIPTS = "dom.js", "front.js", "chart.js", "controls.js", "details.js", "panel.js", "view.js"
+_SCRIPTS = "dom.js", "front.js", "references.js", "chart.js", "controls.js", "details.js", "panel.js", "view.js"
 
 
 @cache

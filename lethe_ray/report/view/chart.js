@@ -58,10 +58,10 @@ class Chart {
     this.addLayer("trials", "scatter", ["x", "y"], { ...marks, size: 7, fill_alpha: 0.5, line_alpha: 0.7 });
     this.addLayer("lines y", "hspan", ["y"], line);
     this.addLayer("lines x", "vspan", ["x"], line);
+    this.addLayer("references", "scatter", ["x", "y"], { marker: "star", size: 22, color: quiet });
     this.addLayer("staircase", "line", ["x", "y"], { line_color: ink, line_width: 1.5 });
     this.addLayer("front", "scatter", ["x", "y"], { ...marks, size: 11, line_width: 1.2 });
     this.addLayer("winners", "scatter", ["x", "y"], { size: 20, fill_color: null, line_color: ink });
-    this.addLayer("references", "scatter", ["x", "y"], { marker: "star", size: 16, color: quiet });
     const selection = { marker: "square", size: 26, fill_color: null, line_color: "#f57c00", line_width: 2.5 };
     this.addLayer("selected", "scatter", ["x", "y"], selection);
   }
@@ -93,7 +93,7 @@ class Chart {
   }
 
   boundsAround(points) {
-    return ["x", "y"].flatMap((side) => paddedRange(points.map((point) => point[side] ?? null), this.scene[side].log));
+    return ["x", "y"].flatMap((side) => paddedRange(points.map((point) => point[side]), this.scene[side].log));
   }
 
   async draw(scene, data, selectedId) {
@@ -124,67 +124,45 @@ class Chart {
     this.view = await this.shown;
   }
 
-  // Draws a star where both axes measure a reference model, and otherwise a line. Returns what must be in sight.
-  drawReferences({ x, y, references }, data) {
-    const { ink, paper } = THEMES[this.theme];
-    const visible = (axis, value) => (value > 0 || !axis.log ? value : null);
-    const marks = [["untouched", "dashed"], ["target", "solid"]].map(([role, dash]) => {
-      const [across, up] = [x, y].map((axis) => visible(axis, axis.mark(references[role])));
-      return { text: data.yardsticks[role], dash, x: across, y: up, indent: 8 };
-    });
-    this.fill("references", marks.filter((mark) => mark.x !== null && mark.y !== null));
-    for (const [side, other, axis] of [["x", "y", x], ["y", "x", y]]) {
-      const lines = marks.filter((mark) => mark[side] !== null && mark[other] === null);
-      const limit = data.limits.find(({ name }) => name === axis.name);
-      const ends = [limit?.min, limit?.max].filter((end) => visible(axis, end) != null);
-      const limits = ends.map((end) => ({ text: "limit", dash: "dotted", [side]: end, [other]: null, indent: 170 }));
-      this.fill(`lines ${side}`, [...lines, ...limits]);
-      marks.push(...limits.map((mark) => ({ ...mark, optional: true, [other]: undefined })));
-      const [centre, floor] = [axis.mark(references.target), axis.mark(references.noiseFloor)];
-      const band = floor ? [Math.max(centre - floor, axis.log ? 1e-12 : Math.min(0, centre)), centre + floor] : null;
-      this.fill(`noise ${side}`, band ? [{ [`${side}0`]: band[0], [`${side}1`]: band[1] }] : []);
-      if (band) marks.push({ text: "noise floor", [side]: band[1], indent: 80 });
+  // Returns the marks that have to be in sight.
+  drawReferences(scene, data) {
+    const { models, limits, bands } = referenceMarks(scene, data);
+    this.fill("references", models.filter(({ x, y }) => x !== null && y !== null));
+    for (const [side, other] of ["xy", "yx"]) {
+      this.fill(`lines ${side}`, [...models, ...limits].filter((mark) => mark[other] === null));
+      this.fill(`noise ${side}`, bands.filter((mark) => mark[other] === null));
     }
-    const drawn = marks.filter((mark) => mark.x != null || mark.y != null);
-    drawn.forEach((mark, index) => {
-      if (!this.labels[index]) {
-        const look = { text_color: ink, text_font_size: "12px", background_fill_color: paper, background_fill_alpha: 0.6 };
-        this.plot.add_layout((this.labels[index] = new Bokeh.Label({ x: 0, y: 0, ...look })));
-      }
-      const star = mark.x != null && mark.y != null;
-      this.labels[index].setv({
-        text: mark.text,
-        x: mark.x ?? mark.indent,
-        y: mark.y ?? mark.indent,
-        x_units: mark.x == null ? "screen" : "data",
-        y_units: mark.y == null ? "screen" : "data",
-        text_align: star ? "center" : "left",
-        angle: mark.y == null ? Math.PI / 2 : 0,
-        x_offset: mark.y == null ? -2 : 0,
-        y_offset: star ? 9 : 2,
-      });
+    const marks = [...models, ...limits, ...bands];
+    while (this.labels.length < marks.length) {
+      const label = new Bokeh.Label({ x: 0, y: 0, text_color: THEMES[this.theme].ink, text_font_size: "12px" });
+      this.labels.push(label);
+      this.plot.add_layout(label);
+    }
+    this.labels.forEach((label, index) => {
+      const mark = marks[index];
+      label.setv(mark ? { visible: true, text: mark.text, ...labelPlacement(mark) } : { visible: false });
     });
-    this.labels.forEach((label, index) => (label.visible = index < drawn.length));
-    return drawn.filter((mark) => !mark.optional);
+    return [...models, ...bands];
   }
 
   select(id) {
     this.fill("selected", this.scene.points.filter(({ trial }) => trial.id === id));
   }
 
-  // Returns the trial under the pointer. In a crowd, one on the front is easier to hit.
-  trialAt({ clientX, clientY }) {
-    if (!this.view) return null;
+  // Returns the trials at the spot nearest the pointer. In a crowd, a spot on the front is easier to hit.
+  trialsAt({ clientX, clientY }) {
+    if (!this.view) return [];
     const { x_scale, y_scale, bbox } = this.view.frame;
     const { left, top } = this.view.canvas_view.el.getBoundingClientRect();
     const [across, down] = [clientX - left, clientY - top];
-    if (!bbox.contains(across, down)) return null;
+    if (!bbox.contains(across, down)) return [];
     let [nearest, least] = [null, REACH_PIXELS];
-    for (const { trial, x, y, onFront } of this.scene.points) {
+    for (const point of this.scene.points) {
+      const { x, y, onFront } = point;
       const distance = Math.hypot(x_scale.compute(x) - across, y_scale.compute(y) - down) - (onFront ? 4 : 0);
-      if (distance < least) [nearest, least] = [trial, distance];
+      if (distance < least) [nearest, least] = [point, distance];
     }
-    return nearest;
+    return this.scene.points.filter(({ x, y }) => x === nearest?.x && y === nearest.y).map(({ trial }) => trial);
   }
 
   remove() {

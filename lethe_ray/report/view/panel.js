@@ -34,7 +34,7 @@ class Panel {
       this.chart.moveTo(this.chart.boundsAround(this.scene.points.filter(({ onFront }) => onFront)));
     });
     const zooms = [this.zoomToFront, button("Show all", () => this.chart.moveTo(this.chart.fitted))];
-    const heading = element("div", { className: "heading" }, this.counts, zooms);
+    const heading = element("div", { className: "heading" }, this.counts, element("span", { className: "actions" }, zooms));
     const parts = [this.title, heading, this.canvas, this.references, this.front, this.troubled, this.tooltip];
     this.element = element("section", { className: "panel" }, parts);
     this.listen();
@@ -43,28 +43,35 @@ class Panel {
   listen() {
     let pressed = null;
     const on = (type, listener) => this.canvas.addEventListener(type, listener, { capture: true });
-    on("pointermove", (event) => this.hover(event.buttons ? null : this.chart.trialAt(event), event));
+    on("pointermove", (event) => this.hover(event.buttons ? [] : this.chart.trialsAt(event), event));
     on("pointerdown", (event) => (pressed = event));
     on("pointerup", (event) => {
       const dragged = !pressed || Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) > 4;
-      const trial = !dragged && event.button === 0 && this.chart.trialAt(event);
-      if (trial) this.onSelect(trial.id);
+      const trials = dragged || event.button !== 0 ? [] : this.chart.trialsAt(event);
+      if (trials.length) this.onSelect(trials[(this.selectedAmong(trials) + 1) % trials.length].id);
+      this.hover(trials, event);
     });
-    this.canvas.addEventListener("pointerleave", () => this.hover(null));
+    this.canvas.addEventListener("pointerleave", () => this.hover([]));
   }
 
-  hover(trial, pointer) {
-    this.tooltip.hidden = !trial;
-    if (!trial) return;
-    this.tooltip.replaceChildren(...tooltip(trial, this.scene, this.data));
-    const beside = (position, size, room) => `${position + 14 + size < room ? position + 14 : Math.max(0, position - 14 - size)}px`;
+  selectedAmong(trials) {
+    return trials.findIndex(({ id }) => id === this.choices.selected);
+  }
+
+  hover(trials, pointer) {
+    this.tooltip.hidden = trials.length === 0;
+    if (this.tooltip.hidden) return;
+    const index = Math.max(0, this.selectedAmong(trials));
+    const more = trials.length > 1 && `${index + 1} of ${trials.length} trials on this spot. Each click takes the next.`;
+    this.tooltip.replaceChildren(...present([tooltip(trials[index], this.scene, this.data), more]));
+    const beside = (at, size, room) => `${at + 14 + size < room ? at + 14 : Math.max(0, at - 14 - size)}px`;
     this.tooltip.style.left = beside(pointer.clientX, this.tooltip.offsetWidth, innerWidth - 20);
     this.tooltip.style.top = beside(pointer.clientY, this.tooltip.offsetHeight, innerHeight);
   }
 
   draw(data, choices, scenarioIndex, theme) {
     const scene = sceneOf(data, choices, scenarioIndex);
-    Object.assign(this, { data, scene });
+    Object.assign(this, { data, choices, scene });
     this.title.textContent = data.scenarios.length > 1 ? data.scenarios[scenarioIndex].label : "";
     this.counts.textContent = countsText(scene);
     this.references.textContent = referencesText(scene, data);
