@@ -87,9 +87,13 @@ def time_actions(page: Page) -> None:
     for title, action in ACTIONS.items():
         script = f"""const [round, done] = arguments, began = performance.now(); {action};
             const plots = () => Bokeh.index.roots.filter((view) => view.frame);
-            const painted = () => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(check)));
-            const check = () => plots().length === 1 && plots()[0].is_idle ? done(performance.now() - began) : painted();
-            painted();"""
+            const frame = () => new Promise((go) => requestAnimationFrame(() => setTimeout(go)));
+            (async () => {{
+                do await frame(); while (plots().length !== 1 || !plots()[0].is_idle);
+                await plots()[0].ready;
+                await frame();
+                done(performance.now() - began);
+            }})();"""
         print(f"{title}: {median(page.driver.execute_async_script(script, one) for one in range(8)) / 1000:.2f} s")
 
 

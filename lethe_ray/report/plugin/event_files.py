@@ -40,6 +40,8 @@ class Tree:
         self.root = root
         self.sizes: dict[str, int] = {}
         self.children: dict[str, set[str]] = {}
+        self.found: set[str] = set()
+        """The folders that TensorBoard's latest search found. It would stop if one were gone before it opened it."""
         self._expires = 0.0
         self._problem: str | None = None
         self._lock = threading.Lock()
@@ -60,6 +62,17 @@ class Tree:
             ended = time.monotonic()
             self._expires = ended + max(_LEAST_AGE_SECONDS, min(60, (ended - began) / _LISTING_SHARE))
             self._lock.release()
+
+    def glob(self, pattern: str) -> list[str]:
+        """Return the paths that match a pattern below the root."""
+        self.refresh()
+        paths, children = [self.root], self.children
+        for part in pattern.split("/"):
+            paths = [f"{path}/{name}" for path in paths for name in fnmatch.filter(children.get(path, ()), part)]
+        if pattern == "*":  # each search begins with this
+            self.found = set()
+        self.found.update(path.rpartition("/")[0] for path in paths)
+        return sorted(paths)
 
     def _list(self) -> None:
         sizes = {f"{self.root}/{name}": stamp.size for name, stamp in list_objects(self.root).items()}
@@ -83,7 +96,9 @@ class EventFiles:
 
     def exists(self, filename: Path) -> bool:
         tree, path = self._locate(filename)
-        return (path in tree.sizes or path in tree.children) if tree else bool(self._fallback.exists(filename))
+        if tree is None:
+            return bool(self._fallback.exists(filename))
+        return path in tree.sizes or path in tree.children or path in tree.found
 
     def isdir(self, dirname: Path) -> bool:
         tree, path = self._locate(dirname)
@@ -111,16 +126,12 @@ class EventFiles:
         for tree in self._trees:
             for root in (tree.root, glob.escape(tree.root)):
                 if pattern.startswith(f"{root}/"):
-                    tree.refresh()
-                    paths, children = [tree.root], tree.children
-                    for part in pattern.removeprefix(f"{root}/").split("/"):
-                        paths = [f"{at}/{name}" for at in paths for name in fnmatch.filter(children.get(at, ()), part)]
-                    return sorted(paths)
+                    return tree.glob(pattern.removeprefix(f"{root}/"))
         return list(self._fallback.glob(filename))
 
     def read(
         self, filename: Path, binary_mode: bool = False, size: int | None = None, continue_from: Any = None
-    ) -> tuple[Any, Any]:
+    ) -> Any:
         """Return the next bytes and where to go on. A file that was deleted has simply ended."""
         tree, path = self._locate(filename)
         if tree is None or not binary_mode or "tfevents" not in path.rpartition("/")[2]:

@@ -53,7 +53,7 @@ class ParetoPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
 def _with_short_names(locations: list[str]) -> list[tuple[str, str]]:
     """Return each location with its name, which leaves out the folders that all of them lie in."""
-    shared = os.path.commonprefix(locations).rfind("/") + 1
+    shared = os.path.commonprefix(locations).rfind("/") + 1  # noqa: RUF071 (commonpath would spoil s3://)
     return [(location, location[shared:]) for location in locations]
 
 

@@ -38,12 +38,13 @@ class Tab {
     const [request, began] = [++this.requests, performance.now()];
     let hurry = false;
     // TensorBoard hides this frame while another tab is open, and nobody should pay for listings then.
-    if (document.hidden || frameElement?.offsetParent === null) {
+    if (document.hidden || (frameElement && getComputedStyle(frameElement).visibility === "hidden")) {
       this.timer = setTimeout(() => this.poll(), 300);
       return;
     }
     try {
-      const query = new URLSearchParams({ location: this.location, version: this.sweeps.get(this.location)?.version ?? "" });
+      const version = this.sweeps.get(this.location)?.version ?? "";
+      const query = new URLSearchParams({ location: this.location, version });
       const response = await fetch(`sweep?${query}`);
       if (!response.ok) throw new Error(`status ${response.status}`);
       const news = await response.json();

@@ -18,7 +18,8 @@ function aimText(aim, data) {
 
 // Returns an interval around the values, with a margin.
 function paddedRange(values, log) {
-  const scaled = values.filter((value) => value !== null && (value > 0 || !log)).map((one) => (log ? Math.log(one) : one));
+  const drawn = values.filter((value) => value !== null && (value > 0 || !log));
+  const scaled = log ? drawn.map(Math.log) : drawn;
   const [low, high] = [Math.min, Math.max].map((pick) => (scaled.length ? scaled.reduce((a, b) => pick(a, b)) : 0));
   const margin = 0.08 * (high - low || Math.abs(high) || 1);
   return [low - margin, high + margin].map((end) => (log ? Math.exp(end) : end));

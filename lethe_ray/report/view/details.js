@@ -36,8 +36,12 @@ function standingText(trial) {
   return trial.winner ? "its method's winner" : trial.withinLimits ? "" : "outside the limits";
 }
 
+function testSeeds(trial) {
+  return trial.finalRuns.filter((status) => status === "ok").length;
+}
+
 function tooltip(trial, scene, data) {
-  const seeds = counted(trial.finalRuns.filter((status) => status === "ok").length, "seed");
+  const seeds = counted(testSeeds(trial), "seed");
   const values = [scene.y, scene.x].map((axis) => `${axis.name} ${metricText(axis, axis.of(trial))}`);
   return [
     element("div", {}, element("b", {}, trialTitle(trial, data)), " ", standingText(trial)),
@@ -49,7 +53,7 @@ function tooltip(trial, scene, data) {
 
 function metricsTable(trial, data) {
   const splits = ["validation", "test"].filter((split) => trial[split]);
-  const seeds = { validation: data.seeds.validation.length, test: trial.finalRuns.filter((one) => one === "ok").length };
+  const seeds = { validation: data.seeds.validation.length, test: testSeeds(trial) };
   const rows = data.metrics
     .map((metric, index) => [metric, splits.map((split) => metricText(metric, trial[split][index]))])
     .filter(([, cells]) => cells.some(Boolean))
@@ -71,12 +75,13 @@ function details(trial, data) {
     copy.textContent = copied ? "Copied" : "Press Ctrl-C";
   });
   const href = `data:application/yaml;charset=utf-8,${encodeURIComponent(yaml)}`;
+  const link = element("a", { href, download: "repeat.yaml" }, "Download repeat.yaml");
   const about = [data.scenarios.length > 1 && data.scenarios[trial.scenario].label, standingText(trial)];
   return [
     element("h4", {}, trialTitle(trial, data)),
     element("p", { className: "quiet" }, about.filter(Boolean).join(" · ")),
     trial.error !== null && element("p", { className: "problem" }, trial.error),
-    element("p", { className: "actions" }, copy, element("a", { href, download: "repeat.yaml" }, "Download repeat.yaml")),
+    element("p", { className: "actions" }, copy, link),
     listing,
     metricsTable(trial, data),
   ];

@@ -34,7 +34,8 @@ class Panel {
       this.chart.moveTo(this.chart.boundsAround(this.scene.points.filter(({ onFront }) => onFront)));
     });
     const zooms = [this.zoomToFront, button("Show all", () => this.chart.moveTo(this.chart.fitted))];
-    const heading = element("div", { className: "heading" }, this.counts, element("span", { className: "actions" }, zooms));
+    const actions = element("span", { className: "actions" }, zooms);
+    const heading = element("div", { className: "heading" }, this.counts, actions);
     const parts = [this.title, heading, this.canvas, this.references, this.front, this.troubled, this.tooltip];
     this.element = element("section", { className: "panel" }, parts);
     this.listen();
@@ -62,7 +63,7 @@ class Panel {
     this.tooltip.hidden = trials.length === 0;
     if (this.tooltip.hidden) return;
     const index = Math.max(0, this.selectedAmong(trials));
-    const more = trials.length > 1 && `${index + 1} of ${trials.length} trials on this spot. Each click takes the next.`;
+    const more = trials.length > 1 && `${index + 1} of ${trials.length} on this spot. Each click takes the next.`;
     this.tooltip.replaceChildren(...present([tooltip(trials[index], this.scene, this.data), more]));
     const beside = (at, size, room) => `${at + 14 + size < room ? at + 14 : Math.max(0, at - 14 - size)}px`;
     this.tooltip.style.left = beside(pointer.clientX, this.tooltip.offsetWidth, innerWidth - 20);

@@ -7,6 +7,7 @@ and `repeatFile` in details.js joins them. Every value is spelled here, because 
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from lethe_ray.records import Manifest, MethodEntry, ScenarioEntry
@@ -22,8 +23,11 @@ def to_yaml(value: Any) -> str:
         return "{" + ", ".join(f"{to_yaml(str(key))}: {to_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(to_yaml, value)) + "]"
-    if not isinstance(value, str):
-        return json.dumps(value)
+    return _text(value) if isinstance(value, str) else json.dumps(value)
+
+
+@lru_cache(maxsize=1024)  # trials share the names of their options
+def _text(value: str) -> str:
     if _PLAIN.fullmatch(value):
         return value
     quoted = json.dumps(value, ensure_ascii=False)

@@ -60,7 +60,7 @@ class ParetoView {
   drawDetails() {
     const { data } = this;
     const trial = data.trials.find(({ id }) => id === this.choices.selected);
-    const shown = trial ? [repeatFile(trial, data), standingText(trial), trial.validation, trial.test, trial.error] : null;
+    const shown = trial ? [trial, repeatFile(trial, data)] : null;
     refill(this.details, shown, () =>
       trial ? details(trial, data) : HINT.map((text) => element("p", { className: "quiet" }, text)),
     );

@@ -2,10 +2,13 @@
 
 import pytest
 from running import wait_for
+from s3_server import free_ports
+from tensorboard.backend.event_processing.io_wrapper import GetLogdirSubdirectories
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.compat.tensorflow_stub.io import gfile
 
 from lethe_ray.report import events
+from lethe_ray.report.plugin import listing
 from lethe_ray.report.plugin.event_files import read_through_listings
 from lethe_ray.storage import Folder
 
@@ -43,6 +46,26 @@ def test_event_files_may_appear_grow_and_be_deleted(logdir, reload):
     logdir.write("a b/goes on/events.out.tfevents.2", steps(2))
     logdir.remove("a b/goes on/events.out.tfevents.1")
     wait_for(lambda: reload() == {"grows": [1, 2], "a b/goes on": [1, 2]}, 20)
+
+
+def test_a_run_may_be_deleted_between_being_found_and_being_opened(logdir):
+    loader = EventMultiplexer().Reload()
+    logdir.write("running/job/events.out.tfevents.1", steps(1))
+    found = list(GetLogdirSubdirectories(logdir.location))
+    assert found == [logdir.path("running/job")]
+    logdir.remove("running/job/events.out.tfevents.1")
+    wait_for(lambda: not gfile.isdir(found[0]), 20)
+    loader.AddRun(found[0])
+    assert loader.AddRunsFromDirectory(logdir.location).Reload().Runs() == {}
+
+
+def test_tensorboards_own_variable_for_the_server_still_counts(logdir, reload, s3, monkeypatch):
+    logdir.write("run/events.out.tfevents.1", steps(1))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_ports(1)[0]}")
+    monkeypatch.setenv("S3_ENDPOINT", s3.url)
+    listing._client.cache_clear()
+    read_through_listings([logdir.location])
+    assert reload() == {"run": [1]}
 
 
 def test_other_plugins_still_read_and_write_their_own_files(logdir, s3):

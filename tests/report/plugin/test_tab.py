@@ -1,6 +1,7 @@
 """A real TensorBoard process and a real browser."""
 
 import importlib.util
+import time
 
 import pytest
 from running import wait_for
@@ -39,12 +40,28 @@ def test_the_tab_follows_a_sweep_and_keeps_the_users_choices_and_zoom(book, page
         assert (page.bounds(), page.chosen("x"), page.chosen("x-aim")) == (zoom, "test_acc", "max")
         assert "lr: 0.01" in yaml.text
 
+        page.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+        page.press("Download repeat.yaml", "a")
+        wait_for(lambda: (tmp_path / "repeat.yaml").exists(), 20)
+        assert (tmp_path / "repeat.yaml").read_text() == page.texts(".details pre")[0]
+        page.press("Copy")
+        page.wait(lambda: "Copied" in page.texts("button"))
+
         page.driver.switch_to.default_content()
+        page.all("app-header-reload button")[0].click()
+        page.driver.execute_script("location.hash = 'scalars'")
+        page.wait(lambda: not page.all("iframe[src*=pareto]")[0].is_displayed())
+        time.sleep(1)
+        requests = page.requests()
+        time.sleep(4)
+        requests += (while_hidden := page.requests())
+        assert [url for url in while_hidden if "pareto/sweep" in url] == []
+        page.driver.execute_script("location.hash = 'pareto'")
         page.driver.execute_script("document.body.classList.add('dark-mode')")  # as TensorBoard's menu does
         page.enter_tab()
         page.wait_until_drawn()
         assert (page.colour_at(66.3, 8.3), page.bounds()) == ("#303030", zoom)
-        requests = [url for url in page.requests() if not url.startswith("data:")]
+        requests = [url for url in requests + page.requests() if not url.startswith("data:")]
         assert f"{server.address}data/plugin/pareto/bokeh.js" in requests
         assert [url for url in requests if not url.startswith(server.address)] == []
         assert page.errors() == []
