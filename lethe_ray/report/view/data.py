@@ -124,7 +124,7 @@ class _Closings:
         self._indices: dict[object, int] = {}
 
     def index(self, trial: Trial) -> int:
-        key = bool(trial.in_phase("final")), *trial.runs[0].environment.items()
+        key = trial.runs[0].scenario, bool(trial.in_phase("final")), *trial.runs[0].environment.items()
         if key not in self._indices:
             self._indices[key] = len(self.texts)
             self.texts.append(repeat.closing_part(trial, self._manifest))

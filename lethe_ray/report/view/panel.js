@@ -53,6 +53,7 @@ class Panel {
       this.hover(trials, event);
     });
     this.canvas.addEventListener("pointerleave", () => this.hover([]));
+    this.canvas.addEventListener("wheel", () => this.hover([]), { capture: true, passive: true });
   }
 
   selectedAmong(trials) {

@@ -7,7 +7,7 @@ function referenceMarks({ x, y, references }, data) {
   const onAxis = (axis, value) => (value > 0 || !axis.log ? (value ?? null) : null);
   const models = [["untouched", "dashed"], ["target", "solid"]].map(([role, dash]) => {
     const [across, up] = [x, y].map((axis) => onAxis(axis, axis.mark(references[role])));
-    return { text: data.yardsticks[role], dash, x: across, y: up, slot: 0, hanging: role === "target" };
+    return { text: data.yardsticks[role], dash, x: across, y: up, slot: 0, beside: role === "target" };
   });
   const [limits, bands] = [[], []];
   for (const [side, axis] of Object.entries({ x, y })) {
@@ -25,12 +25,13 @@ function referenceMarks({ x, y, references }, data) {
 }
 
 // A line's label sits at the frame's right or upper edge, in a slot that keeps it clear of other kinds of line.
-function labelPlacement({ x, y, slot, inside, hanging }) {
+function labelPlacement({ x, y, slot, inside, beside }) {
   const edge = (symbol) => new Bokeh.Node({ target: "frame", symbol });
   const indent = -6 - slot * LABEL_SPACING_PIXELS;
   const above = { x, y, x_offset: 0, y_offset: 2, angle: 0, text_align: "right", text_baseline: "bottom" };
   const below = inside ? { y_offset: -2, text_baseline: "top" } : {};
   if (x === null) return { ...above, ...below, x: edge("right"), x_offset: indent };
   if (y === null) return { ...above, y: edge("top"), x_offset: -2, y_offset: indent, angle: Math.PI / 2 };
-  return { ...above, text_align: "center", ...(hanging ? { y_offset: -10, text_baseline: "top" } : { y_offset: 12 }) };
+  if (beside) return { ...above, x_offset: -13, y_offset: 0, text_baseline: "middle" };
+  return { ...above, y_offset: 12, text_align: "center" };
 }
