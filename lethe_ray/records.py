@@ -191,6 +191,15 @@ class Manifest(Stored):
         """Those of the named metrics that `figures` has, as in "retention 0.920, seconds 3.10"."""
         return ", ".join(f"{name} {self.metrics[name].text(figures[name])}" for name in names if name in figures)
 
+    def precision_to_repeat(self, run: Record) -> str:
+        """The `resources.precision` with which another sweep trains as this run did, on the same reference models."""
+        if fixed := next(entry.precision for entry in self.scenarios if entry.key == run.scenario):
+            return fixed
+        if "precision" not in run.environment:
+            return "fp32"  # left to `auto`, a CPU might be given bf16
+        left_to_a_gpu = run.environment["device"] != "cpu" and (self.speed or SpeedEntry()).precision == "auto"
+        return "auto" if left_to_a_gpu else str(run.environment["precision"])
+
     def covers(self, record: Record) -> bool:
         return record.manifest == self.id or record.id in self.adopted
 

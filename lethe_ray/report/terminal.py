@@ -38,7 +38,7 @@ def print_summary(console: Console, standings: Standings, folder: SweepFolder) -
     if folder.best.files():
         console.print(f"Best models:  {shortest(folder.best.location)}")
     console.print(f"TensorBoard:  {tensorboard_command(folder)}")
-    console.print("              (in its Text and Images tabs, tick the first run, pareto)", style="dim")
+    console.print("              (its Pareto tab has every trial and the front)", style="dim")
 
 
 def _fitted_table(console: Console, lines: list[Line], manifest: Manifest) -> Table:

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from lethe_ray.records import FORMAT_VERSION, Record, ScenarioEntry, SweepFolder
+from lethe_ray.records import FORMAT_VERSION, Record, SweepFolder
 from lethe_ray.report.standings import Standings
 from lethe_ray.search import yaml_text
 from lethe_ray.search.jobs import Workshop
@@ -30,7 +30,9 @@ def export_winners(plan: Plan, standings: Standings, workshop: Workshop) -> None
                 continue
             weights = folder.weights.read(SweepFolder.weights_name(run.id))
             files = method.type.files | workshop.scenarios[entry.key].export(weights, run.seed, workshop.cache)
-            files["sweep.yaml"] = _repeat(plan, entry, run).encode()
+            files["sweep.yaml"] = _repeat(
+                plan, entry.settings, run, standings.manifest.precision_to_repeat(run)
+            ).encode()
             place = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
             for name, content in files.items():
                 folder.best.write(str(place / name), content)
@@ -42,18 +44,15 @@ def export_winners(plan: Plan, standings: Standings, workshop: Workshop) -> None
             folder.best.remove(name)
 
 
-def _repeat(plan: Plan, entry: ScenarioEntry, run: Record) -> str:
-    resources = plan.settings.resources
-    # Left to `auto`, a repeat of an fp32 run might be given bf16.
-    precision = entry.precision or (resources.precision if "precision" in run.environment else "fp32")
+def _repeat(plan: Plan, scenario: dict[str, object], run: Record, precision: str) -> str:
     sweep = {
         "name": file_name(f"{plan.name}-repeat-{run.id[:8]}"),
         "storage": plan.storage.location,
-        "scenario": entry.settings,
+        "scenario": scenario,
         "methods": {run.method: {"type": run.type, **run.params}},
         "search": {"objectives": plan.objectives},
         "seeds": plan.seeds,
-        "resources": {"cpus_per_trial": resources.cpus_per_trial, "precision": precision},
+        "resources": {"cpus_per_trial": plan.settings.resources.cpus_per_trial, "precision": precision},
     }
     heading = f"# Repeats the run that made this model, which is that of {run.phase} seed {run.seed}.\n"
     return f"{heading}# format_version: {FORMAT_VERSION}\n{yaml_text.dump(sweep)}"

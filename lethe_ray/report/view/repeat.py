@@ -65,7 +65,8 @@ def closing_part(trial: Trial, manifest: Manifest) -> str:
         "seeds": manifest.seeds | ({} if trial.in_phase("final") else {"final": []}),
     }
     if environment := trial.runs[0].environment:  # a run that failed has none
-        resources = {"cpus_per_trial": environment.get("threads", 1), "precision": environment.get("precision", "fp32")}
+        precision = manifest.precision_to_repeat(trial.runs[0])
+        resources = {"cpus_per_trial": environment.get("threads", 1), "precision": precision}
         if environment.get("device") == "cpu":
             resources["gpus_per_trial"] = 0
         if environment.get("workers", 1) != 1:

@@ -34,7 +34,7 @@ def test_the_resources_are_those_that_the_trial_had(book):
     standings = book.standings()
     closings = [yaml_text.parse(closing_part(one, standings.manifest)).value for one in standings.trials("s", "ft")]
     assert [closing["resources"] for closing in closings] == [
-        {"cpus_per_trial": 4, "precision": "bf16", "workers_per_trial": 2},
+        {"cpus_per_trial": 4, "precision": "auto", "workers_per_trial": 2},
         {"cpus_per_trial": 1, "precision": "fp32", "gpus_per_trial": 0},
     ]
 
