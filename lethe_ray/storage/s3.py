@@ -97,12 +97,17 @@ class Bucket:
 
     def _retried(self, action: str, name: str, call: Callable[[Any, str], T]) -> T:
         path, began, pause = f"{self._location}/{name}", time.monotonic(), 0.25
+        looked_up_again = False
         while True:
             try:
                 result = call(_filesystem(), path)
             except Exception as error:  # botocore's errors share no base class with OSError
                 if action == "read" and isinstance(error, FileNotFoundError):
                     raise
+                _connected.cache_clear()  # a client keeps the credentials that it first found, even if it found none
+                if _may_be_credentials(error) and not looked_up_again:
+                    looked_up_again = True
+                    continue
                 since = _failing_since.setdefault(self._bucket, began) if self._patient else began
                 waited = time.monotonic() - since
                 if not _may_pass(error) or waited >= (outage_seconds() if self._patient else _HASTY_SECONDS):
@@ -125,6 +130,11 @@ def _status(error: BaseException | None) -> int | None:
     """The server's answer, if it gave one. s3fs keeps botocore's error as the cause of its own."""
     response = getattr(error, "response", None) or getattr(error and error.__cause__, "response", None)
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+
+
+def _may_be_credentials(error: Exception) -> bool:
+    """They were not found, or have been replaced since. S3 answers an expired token with 400."""
+    return "Credential" in type(error).__name__ or _status(error) in (400, 401, 403)
 
 
 def _may_pass(error: Exception) -> bool:

@@ -9,6 +9,7 @@ from support import run_here, tiny_sweep
 from lethe_ray import InputError, load_results, run_sweep
 from lethe_ray.errors import StorageError
 from lethe_ray.storage import Folder
+from lethe_ray.storage.s3 import _filesystem
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -51,6 +52,40 @@ def test_a_write_waits_for_an_outage_to_end(s3):
     back.start()
     Folder.at(s3.prefix).write("a", b"kept")
     back.join()
+    assert s3.client.cat_file(f"{s3.prefix}/a") == b"kept"
+
+
+def write_credentials(file, secret=SECRET):
+    partial = file.with_suffix(".partial")
+    partial.write_text(f"[default]\naws_access_key_id = dummy-writer\naws_secret_access_key = {secret}\n")
+    partial.replace(file)
+
+
+@pytest.fixture
+def credentials_file(s3, tmp_path, monkeypatch):
+    """The only source of credentials. It does not exist yet."""
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("LETHE_RAY_OUTAGE_SECONDS", "20")
+    return tmp_path / "credentials"
+
+
+def test_credentials_that_come_late_are_found(s3, credentials_file):
+    with pytest.raises(StorageError, match="Unable to locate credentials"):
+        Folder.at(s3.prefix).hasty.write("a", b"too early")
+    late = threading.Timer(0.5, write_credentials, [credentials_file])
+    late.start()
+    Folder.at(s3.prefix).write("a", b"kept")
+    late.join()
+    assert s3.client.cat_file(f"{s3.prefix}/a") == b"kept"
+
+
+def test_credentials_that_were_replaced_are_read_again_before_a_call_fails(s3, credentials_file):
+    write_credentials(credentials_file, "expired")
+    _filesystem().connect()  # as an earlier call would have, while they were valid
+    write_credentials(credentials_file)
+    assert Folder.at(s3.prefix).create("a", b"kept")
     assert s3.client.cat_file(f"{s3.prefix}/a") == b"kept"
 
 
