@@ -1,5 +1,6 @@
 # A Ray cluster on AWS: a head without GPUs, and from 0 to 8 spot workers with one GPU each.
 # The README has the steps. Run `ray up cluster.yaml` from this folder, after making the roles of cluster/roles.yaml.
+# Raise the account's spot quota first, as docs/cluster.md says: it is 0 in a new account, and 8 workers need 32 vCPUs.
 # It has not been run on real AWS.
 cluster_name: lethe-ray
 auth_mode: token
@@ -46,16 +47,20 @@ file_mounts:
   ~/lethe_ray/cluster: cluster
 rsync_exclude: ["**/__pycache__"]
 
+initialization_commands:
+  - bash ~/lethe_ray/cluster/prepare_image.sh
+
+# From here on, this file and cluster/local.yaml are the same.
 setup_commands:
-  - dpkg -s python3-venv tmux > /dev/null || (cloud-init status --wait; sudo apt-get update && sudo apt-get install -y python3-venv tmux)
-  - bash ~/lethe_ray/cluster/install.sh '[aws]'
-head_setup_commands: [] # Ray's default would install an unpinned boto3
+  - bash ~/lethe_ray/cluster/install.sh '[aws,transformers]'
+head_setup_commands: [] # Ray's default on AWS would install an unpinned boto3
 worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
+  # Autoscaler v1. With v2, no worker of the local provider ever joins, so it cannot be tested without a cloud.
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --include-dashboard=false --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --include-dashboard=false
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -4,7 +4,7 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 venv=$HOME/lethe_ray_venv
 
-test -x "$venv/bin/python" || python3 -m venv "$venv"
+"$venv/bin/python" -m pip --version > /dev/null 2>&1 || python3 -m venv "$venv"
 "$venv/bin/python" -m pip install --quiet --constraint "$project/cluster/constraints.txt" "$project${1:-}"
 
 # Ray runs each command in a new interactive login shell, and looks for `ray` on its PATH.

@@ -1,4 +1,5 @@
 # A Ray cluster on machines that you already have. Each needs ssh, rsync, and one version of Python from 3.11 with venv.
+# One with a GPU also needs a C compiler and Python.h, with which Triton compiles models.
 # Put in their addresses and your login, and set both worker counts. Then, from the folder that holds pyproject.toml:
 #
 #   ray up cluster/local.yaml
@@ -24,15 +25,17 @@ file_mounts:
   ~/lethe_ray/cluster: cluster
 rsync_exclude: ["**/__pycache__"]
 
+# From here on, this file and cluster.yaml are the same. `ray stop` ends every Ray process of this user on the machine.
 setup_commands:
-  - bash ~/lethe_ray/cluster/install.sh
-# `ray stop` ends every Ray process of this user on the machine.
+  - bash ~/lethe_ray/cluster/install.sh '[aws,transformers]'
+head_setup_commands: [] # Ray's default on AWS would install an unpinned boto3
+worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
-  # With Ray's newer autoscaler, no worker of the local provider ever joins.
+  # Autoscaler v1. With v2, no worker of the local provider ever joins, so it cannot be tested without a cloud.
   - >-
-    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --include-dashboard=false --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --include-dashboard=false
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -1,12 +1,12 @@
 #!/bin/sh
-# The first process of a test node, in new namespaces: node.sh NAME FOLDER CHECKOUT PYTHON
+# The first process of a test node, in new namespaces: node.sh NAME FOLDER CHECKOUT PYTHON LIBRARIES
 # The node keeps the system and the installed libraries. It sees neither the checkout nor another node's files.
 set -eu
 hostname "$1"
 mount -t tmpfs none /mnt
 mkdir /mnt/node /mnt/libraries
 mount --bind "$2" /mnt/node
-mount --bind "$3"/.venv/lib/python3*/site-packages /mnt/libraries
+mount --bind "$5" /mnt/libraries
 cd /mnt/node
 for folder in "$3" /tmp /run /dev/shm; do mount -t tmpfs none "$folder"; done
 mkdir /run/sshd

@@ -3,6 +3,8 @@
 import re
 import shlex
 import tomllib
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import botocore.session
@@ -52,12 +54,49 @@ def test_nodes_install_only_through_the_pinned_script_and_start_with_a_token_and
     )
 
 
-def test_the_pins_satisfy_the_project():
+def test_the_file_for_aws_sets_up_and_starts_its_nodes_as_the_tested_file_does():
+    shipped, tested = (prepare_config(read(name)) for name in ("cluster.yaml", "cluster/local.yaml"))
+    shared = {key for key in shipped | tested if key.endswith("_commands")} - {"initialization_commands"}
+    shared |= {"auth_mode", "file_mounts", "rsync_exclude"}
+    assert {key: shipped[key] for key in shared} == {key: tested[key] for key in shared}
+
+
+def test_the_pins_satisfy_the_project_with_every_extra_that_a_user_has_and_leave_nothing_open(config):
+    (extras,) = re.findall(r"install\.sh '\[(.*)\]'", " ".join(config["worker_setup_commands"]))
     lines = [line for line in (ROOT / "cluster/constraints.txt").read_text().splitlines() if not line.startswith("#")]
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needs = map(Requirement, project["dependencies"] + project["optional-dependencies"]["aws"])
-    assert [str(need) for need in needs if pins[canonicalize_name(need.name)] not in need.specifier] == []
+    optional = project["optional-dependencies"]
+    assert set(extras.split(",")) == optional.keys() - {"dev"}
+    direct = project["dependencies"] + [line for extra in extras.split(",") for line in optional[extra]]
+    needs, seen = list(map(Requirement, direct)), set()
+    while needs:
+        need = needs.pop()
+        name = canonicalize_name(need.name)
+        assert name in pins, f"{need} is not pinned"
+        assert pins[name] in need.specifier, need
+        if (key := (name, *sorted(need.extras))) not in seen:
+            seen.add(key)
+            needs += requirements_on_a_node(name, pins[name], need.extras)
+
+
+def requirements_on_a_node(name, version, extras):
+    """They are known only where the pinned version is the installed one."""
+    node = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+    with suppress(metadata.PackageNotFoundError):
+        if metadata.version(name) == version:
+            return [
+                need
+                for need in map(Requirement, metadata.requires(name) or [])
+                if not need.marker or any(need.marker.evaluate(node | {"extra": extra}) for extra in ("", *extras))
+            ]
+    return []
+
+
+def test_the_manual_asks_for_the_quota_that_the_workers_need():
+    worker = read("cluster.yaml")["available_node_types"]["gpu"]
+    vcpus = worker["max_workers"] * worker["resources"]["CPU"]
+    assert f"--quota-code L-3819A6DF --desired-value {vcpus}\n" in (ROOT / "docs/cluster.md").read_text()
 
 
 def test_aws_would_accept_each_nodes_request_in_that_region():

@@ -1,4 +1,7 @@
-"""`ray up cluster/local.yaml` for real: two nodes behind sshd, each in namespaces of its own, and an S3 server."""
+"""`ray up cluster/local.yaml` for real: two nodes behind sshd, each in namespaces of its own, and an S3 server.
+
+The file differs from cluster.yaml only in its provider and in preparing AWS's image, and that step is added here.
+"""
 
 import json
 import os
@@ -11,10 +14,12 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import machine_image
 import numpy as np
 import psutil
 import pytest
 import s3_server
+from ruamel.yaml import YAML
 from running import wait_for
 from sklearn.datasets import load_digits
 from support import tiny_sweep, write_sweep
@@ -45,7 +50,7 @@ def node(name, address, root):
     (home / ".aws/credentials").write_text(
         f"[default]\naws_access_key_id = dummy-writer\naws_secret_access_key = {s3_server.SECRET}\n"
     )
-    (home / ".bashrc").write_text("export AWS_EC2_METADATA_DISABLED=true RAY_USAGE_STATS_ENABLED=0\n")
+    machine_image.make_home(home)
     for file in ("key", "key.pub"):
         shutil.copy(root / file, root / name)
     walls = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
@@ -57,6 +62,7 @@ def node(name, address, root):
         root / name,
         CHECKOUT,
         Path(sys.executable).resolve(),
+        Path(np.__file__).parents[1],
     ]
     with (root / f"{name}.log").open("w") as log, psutil.Popen(line, stderr=log) as process:
         try:
@@ -78,6 +84,8 @@ class Site:
         self.root, self.s3, self.head, self.worker = root, s3, head, worker
         text = (CHECKOUT / "cluster/local.yaml").read_text()
         text = text.replace("ssh_user: you", "ssh_user: root").replace("~/.ssh/id_ed25519", str(root / "key"))
+        shipped = YAML(typ="safe").load(CHECKOUT / "cluster.yaml")
+        text += f"initialization_commands: {json.dumps(shipped['initialization_commands'])}\n"
         self.file = root / "local.yaml"
         self.file.write_text(text.replace("ray start", "ray start --num-cpus=1"))
 
@@ -137,6 +145,12 @@ def site(tmp_path_factory):
         assert [one for one in site.head.children(recursive=True) if one.name() in ("raylet", "gcs_server")] == []
 
 
+def environment(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.environ()
+    return {}
+
+
 def sweep_on_head(site, name, *changes):
     sweep = tiny_sweep(f"s3://{s3_server.BUCKET}", f"name={name}", "scenario.data={npz: only_here.npz}", *changes)
     return write_sweep(site.head.home / f"{name}.yaml", sweep).name
@@ -153,6 +167,20 @@ def test_the_cluster_needs_its_token(site):
     )
     assert "error: cannot join the Ray cluster at auto" in output
     assert "token" in output
+
+
+def test_no_process_of_ray_has_the_images_library_path_and_the_autoscaler_is_version_1(site):
+    for one in (site.head, site.worker):
+        (raylet,) = (process for process in one.children(recursive=True) if process.name() == "raylet")
+        assert raylet.environ()[machine_image.MARK] == "1"
+        assert [process for process in one.children(recursive=True) if "LD_LIBRARY_PATH" in environment(process)] == []
+    lines = [" ".join(process.cmdline()) for process in site.head.children(recursive=True) if environment(process)]
+    assert sum("autoscaler/_private/monitor.py" in line for line in lines) == 1
+    for number, options in enumerate(((), ("--tmux",))):
+        ended(site.ray("exec", *options, f"env > ~/partial; mv ~/partial ~/driver{number}"))
+        wait_for((file := site.head.home / f"driver{number}").exists, 30)
+        variables = {line.partition("=")[0] for line in file.read_text().splitlines()}
+        assert variables & {machine_image.MARK, "LD_LIBRARY_PATH"} == {machine_image.MARK}
 
 
 def test_a_folder_on_the_head_is_refused_before_any_training(site):
