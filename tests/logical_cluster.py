@@ -22,21 +22,22 @@ class Remote:
 
 
 @contextmanager
-def running():
+def running(autoscaler_file=None, **variables):
     """A driver that joins needs these variables too, or it takes 127.0.0.1 to mean the machine's public address."""
+    line = [sys.executable, __file__, *([str(autoscaler_file)] if autoscaler_file else [])]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
-        subprocess.Popen(
-            [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as process,
+        subprocess.Popen(line, env=os.environ | variables, text=True, **pipes) as process,
     ):
         yield Remote(process)  # closing its input ends it
 
 
-def serve():
+def serve(autoscaler_file=None):
     import ray
     from ray.cluster_utils import Cluster
 
+    from lethe_ray.distributed.autoscaler import autoscaler_reasons
     from lethe_ray.distributed.cluster import on_loopback
 
     def answer(value):
@@ -44,7 +45,8 @@ def serve():
 
     with on_loopback():
         small = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
-        cluster, nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "num_gpus": 0} | small), []
+        head = {"num_cpus": 0, "num_gpus": 0, "autoscaling_config": autoscaler_file}
+        cluster, nodes = Cluster(initialize_head=True, head_node_args=head | small), []
         try:
             ray.init(address=cluster.address)
             answer(cluster.address)
@@ -54,6 +56,13 @@ def serve():
                     nodes.append(cluster.add_node(**given[0], **small))
                 elif verb == "kill":
                     cluster.remove_node(nodes.pop(given[0]), allow_graceful=False)
+                elif verb == "request":
+                    ray.util.placement_group(given)
+                elif verb == "stop autoscaler":
+                    cluster.head_node.all_processes["monitor"][0].process.terminate()
+                elif verb == "reasons":
+                    answer([reason.text for reason in autoscaler_reasons()])
+                    continue
                 free = ray.available_resources()
                 answer([free.get("CPU", 0), free.get("GPU", 0)])
         finally:
@@ -62,4 +71,4 @@ def serve():
 
 
 if __name__ == "__main__":
-    serve()
+    serve(*sys.argv[1:])

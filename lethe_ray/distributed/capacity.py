@@ -1,15 +1,16 @@
-"""How many jobs to hand to Ray while the cluster grows and shrinks, and what to say when none can start."""
+"""How many jobs to hand to Ray while the cluster grows and shrinks, and when to say that none can start."""
 
 import time
 from collections.abc import Callable, Sequence
 
+from lethe_ray.distributed.autoscaler import Reason, autoscaler_reasons
 from lethe_ray.distributed.layout import Layout, Node
+from lethe_ray.distributed.waiting import WaitReporter
 from lethe_ray.errors import counted
 
 _LOOK_EVERY_SECONDS = 2
 _GROWING_SECONDS = 900
 _STARTING_SECONDS = 120
-_REMIND_SECONDS = 300
 
 
 class Capacity:
@@ -22,11 +23,13 @@ class Capacity:
         say: Callable[[str], None],
         *,
         elastic: bool,
+        reasons: Callable[[], Sequence[Reason]] = autoscaler_reasons,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.places = layout.places(nodes())
         self._layout, self._nodes, self._say, self._elastic, self._clock = layout, nodes, say, elastic, clock
-        self._look_at = self._growing_until = self._remind_at = 0.0
+        self._reporter = WaitReporter(reasons, say, clock)
+        self._look_at = self._growing_until = 0.0
         self._last_work = clock()
         self._workers: dict[str, int] = {}
         self._begun: set[str] = set()
@@ -61,18 +64,13 @@ class Capacity:
             if places > self.places:
                 self._growing_until = now + _GROWING_SECONDS
             self._say(f"The cluster now has room for {counted(places, 'worker')}.")
-            self.places, self._last_work, self._remind_at = places, now, 0
+            self.places, self._last_work = places, now
         if self._begun or not self._workers:
-            self._last_work, self._remind_at = now, 0
-        elif now >= self._remind_at:
-            workers = min(self._workers.values())
-            if workers > places or (self._elastic and now - self._last_work >= _STARTING_SECONDS):
-                held = "" if workers > places else " Other work holds them."
-                self._say(waiting_for(self._layout.need(workers), nodes) + held)
-                self._remind_at = now + _REMIND_SECONDS
-
-
-def waiting_for(need: str, nodes: Sequence[Node]) -> str:
-    cpus, gpus = (int(sum(amounts)) for amounts in ([node.cpus for node in nodes], [node.gpus for node in nodes]))
-    has = f"{counted(cpus, 'core')} and {counted(gpus, 'GPU')} on {counted(len(nodes), 'node')}"
-    return f"Waiting for {need}. The cluster has {has}."
+            self._last_work = now
+        if not self._elastic:
+            return
+        workers = min(self._workers.values(), default=0)
+        if not self._begun and (workers > places or now - self._last_work >= _STARTING_SECONDS):
+            self._reporter.waiting(self._layout.need(workers), nodes, held=workers <= places)
+        else:
+            self._reporter.working()

@@ -3,10 +3,11 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -14,12 +15,14 @@ from ray._private import node, ray_constants
 
 from lethe_ray.data.cache import on_one_machine
 from lethe_ray.distributed.address import unreachable
-from lethe_ray.distributed.capacity import waiting_for
+from lethe_ray.distributed.autoscaler import autoscaler_reasons
 from lethe_ray.distributed.layout import Layout, Node
 from lethe_ray.distributed.news import OUR_CONNECTION
+from lethe_ray.distributed.waiting import WaitReporter
 from lethe_ray.errors import one_line
 from lethe_ray.search.settings import Resources
 
+_LOOK_EVERY_SECONDS = 2
 _FOR_WORKERS = {
     # Train collects reports at each of these checks, which by default holds up every epoch for as much as 2 s.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
@@ -54,14 +57,36 @@ class Cluster:
     def layout(self, resources: Resources, say: Callable[[str], None]) -> Layout:
         """A cluster that has shrunk to its head does not show whether it has GPUs, so it gets a worker first."""
         if resources.gpus_per_trial is None and not any(one.cpus for one in self.nodes()):
-            say(waiting_for("a first worker with 1 core", self.nodes()))
-            ray.get(ray.remote(num_cpus=1, max_retries=-1)(lambda: None).remote())
-            while not any(one.cpus for one in self.nodes()):
-                time.sleep(1)
+            self._wait_for_first_worker(say)
         layout = Layout.of(resources, self.nodes())
         if self.private:
             layout.check_fits(*self.nodes())
         return layout
+
+    def as_completed(
+        self, tasks: Sequence["ray.ObjectRef[Any]"], layout: Layout, say: Callable[[str], None]
+    ) -> Iterator["ray.ObjectRef[Any]"]:
+        """Yield each task once it has ended, and say why whenever the cluster has no room for any."""
+        pending, reporter = list(tasks), WaitReporter(autoscaler_reasons, say)
+        while pending:
+            done, pending = ray.wait(pending, timeout=_LOOK_EVERY_SECONDS)
+            yield from done
+            if pending and not self.private:
+                if layout.places(nodes := self.nodes()):
+                    reporter.working()
+                else:
+                    reporter.waiting(layout.need(1), nodes)
+
+    def _wait_for_first_worker(self, say: Callable[[str], None]) -> None:
+        """The task is there to be seen waiting, since an autoscaler answers only to that."""
+        task = ray.remote(num_cpus=1, max_retries=-1)(lambda: None).remote()
+        reporter = WaitReporter(autoscaler_reasons, say)
+        try:
+            while not any(one.cpus for one in self.nodes()):
+                reporter.waiting("a first worker with 1 core", self.nodes())
+                time.sleep(_LOOK_EVERY_SECONDS)
+        finally:
+            ray.cancel(task)
 
 
 @contextmanager

@@ -65,6 +65,7 @@ def test_a_sweep_follows_a_cluster_from_zero_shares_its_gpus_and_outlives_a_node
                 process,
                 until=has_said(process, "Waiting for 1 worker with 1 core and 0.5 GPU. The cluster has 0 cores"),
             )
+            watch(process, until=has_said(process, "This cluster has no autoscaler."))
             cluster.ask("add", {"num_cpus": 3, "num_gpus": 1})
             watch(process, until=lambda: len(list(tmp_path.glob("began*"))) == 2)
             assert cluster.ask("look") == [1, 0]  # two jobs share the card, though there are cores for three

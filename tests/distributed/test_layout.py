@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lethe_ray.distributed.autoscaler import Reason
 from lethe_ray.distributed.capacity import Capacity
 from lethe_ray.distributed.layout import Layout, Node
 from lethe_ray.errors import BadValue
@@ -44,7 +45,15 @@ def test_what_cannot_fit_on_a_lone_machine_is_refused(resources, message):
 class Simulated:
     def __init__(self, layout, nodes, elastic=True):
         self.nodes, self.said, self.now, self.jobs = nodes, [], 0, []
-        self.capacity = Capacity(layout, lambda: self.nodes, self.said.append, elastic=elastic, clock=lambda: self.now)
+        self.reasons = []
+        self.capacity = Capacity(
+            layout,
+            lambda: self.nodes,
+            self.said.append,
+            elastic=elastic,
+            reasons=lambda: self.reasons,
+            clock=lambda: self.now,
+        )
 
     def fill(self, workers=1, after=0):
         """How many jobs are out once no more are taken."""
@@ -55,6 +64,10 @@ class Simulated:
             self.capacity.issued(self.jobs[-1], workers)
         return len(self.jobs)
 
+    @property
+    def headlines(self):
+        return [text.splitlines()[0] for text in self.said]
+
     def end(self, count):
         for _ in range(count):
             self.capacity.ended(self.jobs.pop())
@@ -63,7 +76,9 @@ class Simulated:
 def test_demand_doubles_while_a_cluster_grows_from_zero_and_falls_when_it_stops_or_shrinks():
     cluster = Simulated(Layout("train", 1, 1), [Node(0, 0)])
     assert cluster.fill() == cluster.fill(after=5) == 1
-    assert cluster.said == ["Waiting for 1 worker with 1 core and 1 GPU. The cluster has 0 cores and 0 GPUs on 1 node."]
+    assert cluster.headlines == [
+        "Waiting for 1 worker with 1 core and 1 GPU. The cluster has 0 cores and 0 GPUs on 1 node."
+    ]
     for workers in (1, 2, 4):
         cluster.nodes = [Node(0, 0)] + [Node(4, 1)] * workers
         assert cluster.fill(after=300) == 2 * workers
@@ -83,9 +98,22 @@ def test_a_wait_for_other_work_is_named_but_a_start_up_is_not():
     cluster.fill(2, after=70)
     cluster.capacity.begun(cluster.jobs[0])
     cluster.fill(2, after=1000)
-    assert cluster.said == [
+    assert cluster.headlines == [
         "Waiting for 2 workers with 1 core each. The cluster has 2 cores and 0 GPUs on 1 node. Other work holds them."
     ]
+
+
+def test_a_wait_in_the_middle_of_a_sweep_repeats_with_the_autoscalers_reason():
+    cluster = Simulated(Layout("train", 1, 1), [Node(0, 0), Node(4, 1)])
+    cluster.fill()
+    cluster.capacity.begun(cluster.jobs[0])
+    cluster.fill(after=1000)
+    cluster.nodes, cluster.reasons = [Node(0, 0)], [Reason("capacity", "No instance is free.")]
+    cluster.end(2)
+    for _ in range(350):
+        cluster.fill(after=2)
+    assert [text.splitlines()[1:2] for text in cluster.said] == [[]] + [["  No instance is free."]] * 3
+    assert cluster.headlines[-1].endswith("on 1 node. This has lasted 10 minutes.")
 
 
 @given(st.integers(0, 9), st.integers(1, 4), st.booleans())
