@@ -17,24 +17,24 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [s3:ListBucket]
-            Resource: {Fn::Sub: "arn:${AWS::Partition}:s3:::${Bucket}"}
+            Action: ["s3:ListBucket"]
+            Resource: {"Fn::Sub": "arn:${AWS::Partition}:s3:::${Bucket}"}
           - Effect: Allow
-            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
-            Resource: {Fn::Sub: "arn:${AWS::Partition}:s3:::${Bucket}/*"}
+            Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
+            Resource: {"Fn::Sub": "arn:${AWS::Partition}:s3:::${Bucket}/*"}
   WorkerRole:
     Type: AWS::IAM::Role
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
-        Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: sts:AssumeRole}]
+        Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: "sts:AssumeRole"}]
       ManagedPolicyArns: [{Ref: BucketAccess}]
   HeadRole:
     Type: AWS::IAM::Role
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
-        Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: sts:AssumeRole}]
+        Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: "sts:AssumeRole"}]
       ManagedPolicyArns: [{Ref: BucketAccess}]
       Policies:
         - PolicyName: autoscaler
@@ -42,26 +42,26 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: [ec2:Describe*, ec2:RunInstances]
+                Action: ["ec2:Describe*", "ec2:RunInstances"]
                 Resource: "*"
               - Effect: Allow
-                Action: [ec2:CreateTags]
+                Action: ["ec2:CreateTags"]
                 Resource: "*"
-                Condition: {StringEquals: {ec2:CreateAction: RunInstances}}
+                Condition: {StringEquals: {"ec2:CreateAction": RunInstances}}
               - Effect: Allow
-                Action: [ec2:CreateTags, ec2:TerminateInstances]
+                Action: ["ec2:CreateTags", "ec2:TerminateInstances"]
                 Resource: "*"
-                Condition: {StringLike: {aws:ResourceTag/ray-cluster-name: lethe-ray*}}
+                Condition: {StringLike: {"aws:ResourceTag/ray-cluster-name": lethe-ray*}}
               - Effect: Allow
-                Action: [ssm:GetParameters]
-                Resource: {Fn::Sub: "arn:${AWS::Partition}:ssm:*::parameter/aws/service/deeplearning/*"}
+                Action: ["ssm:GetParameters"]
+                Resource: {"Fn::Sub": "arn:${AWS::Partition}:ssm:*::parameter/aws/service/deeplearning/*"}
               - Effect: Allow
-                Action: [iam:PassRole]
-                Resource: {Fn::GetAtt: [WorkerRole, Arn]}
+                Action: ["iam:PassRole"]
+                Resource: {"Fn::GetAtt": [WorkerRole, Arn]}
               - Effect: Allow # an account's first spot instance needs this
-                Action: [iam:CreateServiceLinkedRole]
+                Action: ["iam:CreateServiceLinkedRole"]
                 Resource: "*"
-                Condition: {StringEquals: {iam:AWSServiceName: spot.amazonaws.com}}
+                Condition: {StringEquals: {"iam:AWSServiceName": spot.amazonaws.com}}
   HeadProfile:
     Type: AWS::IAM::InstanceProfile
     Properties: {InstanceProfileName: lethe-ray-head, Roles: [{Ref: HeadRole}]}

@@ -13,7 +13,7 @@ from botocore.validate import validate_parameters
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from ray.autoscaler._private.util import prepare_config, validate_config
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, events
 
 ROOT = Path(__file__).parents[2]
 EC2 = botocore.session.get_session().get_service_model("ec2")
@@ -137,3 +137,15 @@ def test_both_roles_reach_the_bucket_and_the_head_may_start_a_worker_with_its_ro
     (tagged,) = allowed["ec2:TerminateInstances"]["Condition"]["StringLike"].values()
     assert re.fullmatch(tagged.replace("*", ".*"), config["cluster_name"])
     assert "Policies" not in resources[roles["gpu"]]["Properties"]
+
+
+def test_the_roles_quote_each_colon_inside_brackets_as_cloudformations_parser_needs():
+    in_brackets, unquoted = [False], []
+    for event in YAML().parse((ROOT / "cluster/roles.yaml").read_text()):
+        if isinstance(event, events.CollectionStartEvent):
+            in_brackets.append(event.flow_style)
+        elif isinstance(event, events.CollectionEndEvent):
+            in_brackets.pop()
+        elif isinstance(event, events.ScalarEvent) and in_brackets[-1] and not event.style and ":" in event.value:
+            unquoted.append(event.value)
+    assert unquoted == []
