@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WEED := .venv/seaweedfs/bin/weed
 
-.PHONY: install quickstart test test-slow test-cluster test-gpu test-pretrained lint bench
+.PHONY: install quickstart test test-slow test-cluster test-gpu test-pretrained test-lowest lint bench
 
 install: .venv/installed
 
@@ -27,6 +27,10 @@ test-gpu: install
 # Downloads the LetheViT paper's eight backbones, 1.2 GB in all.
 test-pretrained: install
 	LETHE_RAY_TEST_HUB=1 $(BIN)/pytest tests/test_pretrained.py
+
+# Installs every dependency at its lower bound into a temporary venv of 8 GB, and runs tests there.
+test-lowest: install $(WEED)
+	$(BIN)/python tests/lowest_versions.py $(ARGS)
 
 # For example: make bench ARGS='training mia --npz cifar10_sample.npz'
 bench: install

@@ -31,8 +31,7 @@ def run_tasks(
     sent, said = ray.put(shared), set[str]()
     pending = {remote.remote(task, sent, layout): place for place, task in enumerate(tasks)}
     try:
-        while pending:
-            (done,), _ = ray.wait(list(pending))
+        for done in cluster.as_completed(list(pending), layout, say):
             place, (made, notes) = pending.pop(done), ray.get(done)
             for note in notes - said:
                 say(note)

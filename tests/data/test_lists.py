@@ -1,10 +1,11 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from lethe_ray.data.lists import readings
@@ -116,6 +117,9 @@ def test_any_names_come_back_from_lines_csv_and_json(stems, encoding, data):
     rows = data.draw(st.sets(st.sampled_from(range(len(files))), min_size=1))
     entries = [unicodedata.normalize(data.draw(st.sampled_from(["NFC", "NFD"])), files[row]) for row in rows]
     csv.writer(table := io.StringIO()).writerows([["id", "path"], *enumerate(entries)])
+    # Read as a table's row, the line of the stem ";1" has the cell "1.png". If that is a file too, it is ambiguous.
+    cells = {cell.strip("'\" ") for entry in entries for cell in re.split("[,;]", entry)[1:]}
+    assume(cells.isdisjoint(unicodedata.normalize(form, f"{stem}.png") for stem in stems for form in ("NFC", "NFD")))
     for text in ("\r\n".join(entries), table.getvalue(), json.dumps(entries)):
         found = matched(text.encode(encoding), files)
         assert (found.rows, found.problems) == (rows, [])

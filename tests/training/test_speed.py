@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import build_model, random_images, weights_of
 
+from lethe_ray.training.compiler import compiler_problem
 from lethe_ray.training.context import Context, Host
 from lethe_ray.training.loop import ByEpoch, cross_entropy, fit_images, predict
 from lethe_ray.training.recipe import Recipe
@@ -125,3 +126,17 @@ def test_one_thread_takes_the_steps_of_two():
     finally:
         torch.set_num_threads(usual)
     assert (one - two).norm() < 1e-3 * two.norm()
+
+
+def test_auto_trains_uncompiled_and_says_why_where_compiling_fails(monkeypatch):
+    def without_a_compiler(graph, inputs):
+        raise RuntimeError("Failed to find C compiler.\n\nA page of advice")
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=without_a_compiler))
+    problem, notes = compiler_problem.__wrapped__(torch.device("cpu")), []
+    monkeypatch.setattr("lethe_ray.training.speed.compiler_problem", lambda device: problem)
+    gpu = torch.device("cuda")
+    assert not should_compile(build_model(), Speed(), gpu, 10**6, notes.append)
+    assert [("Failed to find C compiler)" in note, "resources.compile" in note) for note in notes] == [(True, True)]
+    problem = None
+    assert should_compile(build_model(), Speed(), gpu, 10**6, notes.append)
