@@ -20,7 +20,8 @@ def basis(manifest: Manifest) -> str:
     listed = f"seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds))}"
     spread = ", mean ± standard deviation" if len(seeds) > 1 else ""
     if manifest.seeds["final"]:
-        return f"Winners of the search on validation, confirmed on test with fresh {listed}{spread}."
+        alone = " One seed cannot tell a lead from chance." if len(seeds) == 1 else ""
+        return f"Winners of the search on validation, confirmed on test with fresh {listed}{spread}.{alone}"
     return f"Not confirmed: these are the validation figures that picked the winners ({listed}), so they flatter them."
 
 

@@ -10,14 +10,14 @@ from contextlib import suppress
 from lethe_ray.records import Damaged, Precision, Record
 from lethe_ray.scenario import Scenario
 from lethe_ray.search.plan import Plan
-from lethe_ray.training.precision import cpu_has_bf16
+from lethe_ray.training.precision import DTYPES, cpu_has_bf16
 from lethe_ray.training.references import ReferenceCache
 
 
 def fix_precisions(
     plan: Plan, scenarios: Mapping[str, Scenario], records: Sequence[Record], *, on_this_cpu: bool
 ) -> tuple[dict[str, Scenario], list[str]]:
-    """Returns the scenarios by label, and notes that tell the user what `auto` has chosen.
+    """Returns the scenarios by label, and notes that tell the user what was chosen.
 
     `records` are all those in the sweep's folder, oldest first. Unless the jobs run `on_this_cpu`, the driver cannot
     know their processors, so a new sweep leaves `auto` to its workers.
@@ -28,7 +28,8 @@ def fix_precisions(
     listed = [entry.key for entry in previous.scenarios] if previous else []
     if (asked := plan.settings.resources.precision) != "auto":
         unstated = listed if previous and previous.speed is None else []
-        return {label: _as_asked(one, asked, records, unstated) for label, one in scenarios.items()}, []
+        fixed = {label: _as_asked(one, asked, records, unstated) for label, one in scenarios.items()}
+        return fixed, _on_a_change(scenarios, fixed, listed, asked)
 
     faster = {label for label, one in scenarios.items() if on_this_cpu and cpu_has_bf16() and one.gains_from_bf16()}
     known = [record.scenario for record in records] + listed
@@ -45,12 +46,12 @@ def fix_precisions(
     notes = []
     for label, scenario in fixed.items():
         if scenario.precision == "bf16":
-            reason = "which is faster on this CPU" if label in faster else "in which this sweep began"
-            notes.append(f"training steps use bf16, {reason}. resources.precision: fp32 would train everything anew.")
+            reason = "in which this sweep began" if label in begun else "which this CPU supports and suits this model"
+            notes.append(f"precision: auto trains in bf16, {reason}. Metrics are measured in fp32.")
         elif label in faster:
             notes.append(
-                "training steps stay in fp32, to go with the stored results and reference models. "
-                "resources.precision: bf16 is faster on this CPU, but would train everything anew."
+                "precision: auto stays in fp32, to go with the stored results and reference models. "
+                "resources.precision: bf16 should be faster on this CPU, but would train everything anew."
             )
     return fixed, list(dict.fromkeys(notes))
 
@@ -64,6 +65,17 @@ def _as_asked(scenario: Scenario, asked: Precision, records: Sequence[Record], u
     used = {environment.get("precision", "fp32") for environment in own}
     plain = asked in used if used else asked == "fp32" or scenario.key in unstated
     return scenario if plain else scenario.in_precision(asked)
+
+
+def _on_a_change(
+    plain: Mapping[str, Scenario], fixed: Mapping[str, Scenario], last_keys: Sequence[str], asked: Precision
+) -> list[str]:
+    """A note if the sweep's last start had one of these scenarios in another precision."""
+    for label, scenario in plain.items():
+        others = {scenario.key, *(scenario.in_precision(one).key for one in DTYPES)} - {fixed[label].key}
+        if others.intersection(last_keys):
+            return [f"this sweep last ran in another precision. Those results do not count in {asked}."]
+    return []
 
 
 def _as_begun(scenario: Scenario, known_keys: Sequence[str]) -> Scenario | None:

@@ -72,7 +72,7 @@ def test_wide_models_gain_from_bf16_and_narrow_or_depthwise_ones_do_not(name, ar
 
 def test_auto_takes_bf16_only_for_a_model_that_gains_on_a_cpu_that_is_known_to_have_it(tmp_path, monkeypatch):
     chosen, _, said = start(wide(tmp_path))
-    assert (chosen, "use bf16, which is faster on this CPU" in said) == (["bf16"], True)
+    assert (chosen, "auto trains in bf16, which this CPU supports" in said) == (["bf16"], True)
     assert start(wide(tmp_path), on_this_cpu=False)[0] == start(tiny_sweep(tmp_path))[0] == [None]
     assert start(wide(tmp_path, "matrix={scenario.model.args.embed_dim: [16, 128]}"))[0] == [None, "bf16"]
     assert start(continual_sweep(tmp_path, "resources.precision=bf16"))[0] == ["fp32"]
@@ -95,7 +95,7 @@ def test_a_sweep_that_began_in_bf16_stays_in_it_anywhere_and_so_do_its_repeat_an
 
 def test_a_stored_fp32_sweep_resumes_with_nothing_redone_and_grows_in_fp32(plain):
     chosen, left, said = start(wide(plain))
-    assert (chosen, left, "stay in fp32" in said) == ([None], 0, True)
+    assert (chosen, left, "stays in fp32" in said) == ([None], 0, True)
     assert start(wide(plain, "matrix={scenario.training.seed: [0, 5]}"))[0] == [None, None]
     assert start(wide(plain, "name=shares_its_references"))[:2] == ([None], 1)
     assert "precision: fp32" in (plain / "tiny/best/ft/sweep.yaml").read_text()
@@ -104,9 +104,12 @@ def test_a_stored_fp32_sweep_resumes_with_nothing_redone_and_grows_in_fp32(plain
 def test_asking_for_another_precision_trains_everything_anew_and_loses_nothing(plain, tmp_path):
     storage = shutil.copytree(plain, tmp_path / "runs")
     before = {path: path.read_bytes() for path in (*storage.glob("tiny/records/*"), *storage.glob("references/*/*.*"))}
+    assert "last ran in another precision" in start(wide(storage, "resources.precision=bf16"))[2]
+    assert "precision" not in start(wide(storage, "resources.precision=fp32"))[2].replace(str(storage), "")
     _, jobs = run_here(wide(storage, "resources.precision=bf16"))
     assert sum(job.title.startswith("training") for job in jobs) == 3
     assert precisions_in_the_table(storage / "tiny") == {"bf16"}
+    assert "<dt>precision</dt><dd>bf16 " in (storage / "tiny/report.html").read_text()
     assert len({path.read_bytes() for path in storage.glob("references/*/model.safetensors")}) == 6
     assert {path: path.read_bytes() for path in before} == before
     assert start(wide(storage))[:2] == ([None], 0)

@@ -28,7 +28,7 @@ function paddedRange(values, log) {
 class Chart {
   // `zoom` is what `zoom` gave for a former chart with the same axes, or null.
   constructor(host, scene, theme, zoom) {
-    Object.assign(this, { host, theme, fitted: null, sources: {}, labels: [] });
+    Object.assign(this, { host, theme, fitted: null, sources: {} });
     const { ink, quiet, grid, paper } = THEMES[theme];
     const [x0, x1, y0, y1] = zoom ?? [1, 2, 1, 2];
     this.plot = Bokeh.Plotting.figure({
@@ -63,8 +63,12 @@ class Chart {
     this.addLayer("staircase", "line", ["x", "y"], { line_color: ink, line_width: 1.5 });
     this.addLayer("front", "scatter", ["x", "y"], { ...marks, size: 11, line_width: 1.2 });
     this.addLayer("winners", "scatter", ["x", "y"], { size: 20, fill_color: null, line_color: ink });
-    const selection = { marker: "square", size: 26, fill_color: null, line_color: "#f57c00", line_width: 2.5 };
+    const selection = { marker: "square", size: 26, fill_color: null, line_color: ink, line_width: 2.5 };
     this.addLayer("selected", "scatter", ["x", "y"], selection);
+    // Bokeh may paint before it has made the view of a label that is added to a plot on show, and then throws.
+    const lettering = { x: 0, y: 0, visible: false, text_color: ink, text_font_size: "12px" };
+    this.labels = Array.from({ length: MOST_MARKS }, () => new Bokeh.Label(lettering));
+    for (const label of this.labels) this.plot.add_layout(label);
   }
 
   addLayer(name, glyph, coordinates, style) {
@@ -134,11 +138,6 @@ class Chart {
       this.fill(`noise ${side}`, bands.filter((mark) => mark[other] === null));
     }
     const marks = [...models, ...limits, ...bands];
-    while (this.labels.length < marks.length) {
-      const label = new Bokeh.Label({ x: 0, y: 0, text_color: THEMES[this.theme].ink, text_font_size: "12px" });
-      this.labels.push(label);
-      this.plot.add_layout(label);
-    }
     this.labels.forEach((label, index) => {
       const mark = marks[index];
       label.setv(mark ? { visible: true, text: mark.text, ...labelPlacement(mark) } : { visible: false });

@@ -22,7 +22,7 @@ function settingsText(trial, data, { searched }) {
 // repeat.py spells the parts.
 function repeatFile(trial, data) {
   return [
-    "# Run: lethe-ray sweep repeat.yaml\n",
+    `# Repeats trial ${trial.number} of this method. Run: lethe-ray sweep repeat.yaml\n`,
     `name: "${data.repeatName}${trial.id.slice(0, 8)}"\n`,
     data.scenarios[trial.scenario].yaml,
     data.methods[trial.method].yaml,

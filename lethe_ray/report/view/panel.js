@@ -14,7 +14,8 @@ function referencesText({ x, y, references }, data) {
   const names = { untouched: data.yardsticks.untouched, target: data.yardsticks.target, noiseFloor: "noise floor" };
   const sentences = Object.entries(names).map(([role, name]) => {
     const axes = [y, x].filter((axis) => axis.mark(references[role]) !== null);
-    const values = axes.map((axis) => `${axis.name} ${metricText(axis, axis.mark(references[role]))}`);
+    const sign = role === "noiseFloor" ? "±" : ""; // it is a distance
+    const values = axes.map((axis) => `${axis.name} ${sign}${metricText(axis, axis.mark(references[role]))}`);
     return values.length > 0 && `${name}: ${values.join(", ")}`;
   });
   return sentences.filter(Boolean).join(" · ");

@@ -1,6 +1,7 @@
 // Where a chart marks the reference models, the noise floor and the limits, and how it labels them.
 
 const LABEL_SPACING_PIXELS = 70;
+const MOST_MARKS = 8; // two models, and on each axis two limits and a band
 
 // A reference model is a star if both axes measure it, and otherwise a line. A coordinate that a mark lacks is null.
 function referenceMarks({ x, y, references }, data) {

@@ -169,5 +169,5 @@ def test_a_lone_objective_is_drawn_by_trial_and_a_log_axis_counts_what_it_leaves
     page.press("log")
     assert page.layer("front") == [(0, 1)]
     assert "1 not above 0, so off the log axis" in page.texts(".counts")[0]
-    assert page.texts(".references") == ["original: avg_gap 9.00 · retrain: avg_gap 0.00 · noise floor: avg_gap 1.50"]
+    assert page.texts(".references") == ["original: avg_gap 9.00 · retrain: avg_gap 0.00 · noise floor: avg_gap ±1.50"]
     assert 0 < page.bounds()[2] < 1
