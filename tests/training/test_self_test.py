@@ -1,4 +1,4 @@
-"""The self-test on a CPU. tests/test_cuda.py breaks a real GPU's libraries."""
+"""The self-test on a CPU, with stand-ins for the faults of a GPU's libraries."""
 
 import pytest
 import torch
