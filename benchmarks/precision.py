@@ -1,4 +1,4 @@
-"""Times training steps in fp32 and in bf16 on one thread of this CPU, beside the choice that `precision: auto` makes.
+"""Times training steps in fp32 and in bf16 on one thread of this CPU. The rule of `precision: auto` rests on it.
 
 python benchmarks/precision.py
 """
@@ -27,9 +27,7 @@ MODELS = {
     "ViT, width 64": ("vit_tiny_patch16_224", small_vit(64), 32, 32),
     "ViT, width 128": ("vit_tiny_patch16_224", small_vit(128), 32, 16),
     "ViT, width 192": ("vit_tiny_patch16_224", small_vit(192), 32, 8),
-    "DeiT-T, 96 px": ("deit_tiny_patch16_224", {"img_size": 96}, 96, 2),
-    "DeiT-T, 224 px": ("deit_tiny_patch16_224", {}, 224, 1),
-    "DeiT-S, 96 px": ("deit_small_patch16_224", {"img_size": 96}, 96, 1),
+    "DeiT-T, 96 px": ("deit_tiny_patch16_224", {"img_size": 96}, 96, 5),
     "Swin-T, 96 px": ("swin_tiny_patch4_window7_224", {"img_size": 96}, 96, 1),
     "ResNet-18, 32 px": ("resnet18", {}, 32, 4),
     "ResNet-18, 96 px": ("resnet18", {}, 96, 1),

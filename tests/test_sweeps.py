@@ -9,14 +9,12 @@ from support import plan_of
 from lethe_ray.cli import main
 
 SWEEPS = Path(__file__).parents[1] / "sweeps"
-ON_A_CPU = "--set", "resources.gpus_per_trial=auto"
 PLANS = {
     "quickstart": "9 reference models and 46 runs",
     "fashion": "up to 26 runs",
     "baselines": "up to 150 runs",
     "ablations": "up to 77 runs",
     "deit": "up to 333 runs",
-    "deit_ablations": "up to 112 runs",
     "deit_cpu": "up to 36 runs",
     "rts_quickstart": "4 reference models and 33 runs",
     "rts": "up to 528 runs",
@@ -30,7 +28,7 @@ PLANS = {
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.rglob("*.yaml")), ids=lambda file: file.stem)
 def test_every_one_passes_a_dry_run_with_the_plan_that_it_promises(tmp_path, capsys, file):
-    assert main(["sweep", str(file), "--dry-run", "--storage", str(tmp_path), *ON_A_CPU]) == 0
+    assert main(["sweep", str(file), "--dry-run", "--storage", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
     assert printed.startswith(f"Sweep {file.stem}, in {tmp_path / file.stem}")
     if file.parent.name != "paper":
