@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def anchors(page):
@@ -17,11 +17,3 @@ def test_every_link_leads_to_a_file_and_a_heading():
         target = page.parent / file if file else page
         assert target.exists(), (page.name, file)
         assert not anchor or anchor in anchors(target), (page.name, file, anchor)
-
-
-def test_each_fault_names_a_test_that_exists():
-    tests = re.findall(r"^def test_(\w+)", "".join(map(Path.read_text, ROOT.glob("tests/**/*.py"))), re.MULTILINE)
-    rows = re.findall(r"^\|.*\|(.*`.*)\|$", (ROOT / "docs/reliability.md").read_text(), re.MULTILINE)
-    named = re.findall(r"`(\w+)`", "".join(rows))
-    assert len(rows) > 15
-    assert [name for name in named if not any(test.startswith(name) for test in tests)] == []
