@@ -12,23 +12,24 @@ import argparse
 
 import torch
 
-from lethe_ray.api import open_sweep
-from lethe_ray.one_shot.forgetting import ORIGINAL, measure_logits
-from lethe_ray.one_shot.methods.base import Method, OneShotContext
-from lethe_ray.one_shot.methods.ft import FineTune
-from lethe_ray.one_shot.methods.ga_ft import AscentThenFineTune
-from lethe_ray.one_shot.methods.lethevit import LetheViT
-from lethe_ray.one_shot.metrics import gaps_to_retrain
-from lethe_ray.one_shot.scenario import RETRAIN
-from lethe_ray.one_shot.spec import OneShotSpec
-from lethe_ray.records import SPLITS, Phase
-from lethe_ray.scenario import Inputs
+from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, ModelOutputs, gaps_to_retrain
+from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.methods.one_shot.ft import FineTune
+from lethe_ray.methods.one_shot.ga_ft import AscentThenFineTune
+from lethe_ray.methods.one_shot.lethevit import LetheViT
+from lethe_ray.scenarios.base import InputCache
+from lethe_ray.scenarios.one_shot.spec import OneShotSpec
+from lethe_ray.scenarios.unlearning import labels_of
 from lethe_ray.storage import Folder
-from lethe_ray.training.context import Host, derive_seed
+from lethe_ray.storage.records import SPLITS, Phase
+from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.loop import accuracy, predict
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.training.references import ReferenceCache
-from lethe_ray.training.speed import Speed
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.seeds import derive_seed
+from lethe_ray.training.speed import SpeedSettings
+from lethe_ray.tuning.results import open_sweep
 
 ALONE = {"epochs": 2, "batch_size": 32}
 FIRST_PHASES = [
@@ -41,24 +42,24 @@ FIRST_PHASES = [
 
 class Study:
     def __init__(self, location: str) -> None:
-        folder, self.standings = open_sweep(location, print)
-        self.entry = self.standings.manifest.scenarios[0]
-        scenario = OneShotSpec.parse(self.entry.settings).prepare(Inputs(download=True))
+        folder, self.results = open_sweep(location, print)
+        self.entry = self.results.manifest.scenarios[0]
+        scenario = OneShotSpec.parse(self.entry.settings).prepare(InputCache(download=True))
         self.scenario = scenario.in_precision(self.entry.precision) if self.entry.precision else scenario
         self.cache = ReferenceCache(Folder(folder.root.location.rpartition("/")[0]))
-        self.host = Host(speed=Speed().fixed_to(self.entry.precision))
+        self.runtime = WorkerRuntime(speed=SpeedSettings().fixed_to(self.entry.precision))
 
-    def unlearned(self, method: Method, seed: int) -> torch.nn.Module:
-        parts = self.scenario.parts(seed, "validation", self.host)
-        model = self.scenario.reference_model(ORIGINAL, seed, self.cache, self.host)
-        context = OneShotContext(derive_seed(seed, "method"), self.host, augment=self.scenario.augment)
+    def unlearned(self, method: OneShotMethod, seed: int) -> torch.nn.Module:
+        parts = self.scenario.parts(seed, "validation", self.runtime)
+        model = self.scenario.reference_model(ORIGINAL, seed, self.cache, self.runtime)
+        context = OneShotContext(derive_seed(seed, "method"), self.runtime, augment=self.scenario.augment)
         method.unlearn(model, parts["forget"], parts["retain"], context)
         return model
 
     def first_phases(self) -> None:
         """Retain is measured on as many images as forget has."""
-        seed = self.standings.manifest.seeds["search"][0]
-        parts = self.scenario.parts(seed, "validation", self.host)
+        seed = self.results.manifest.seeds["search"][0]
+        parts = self.scenario.parts(seed, "validation", self.runtime)
         torch.manual_seed(0)
         parts["retain"] = parts["retain"].sample(len(parts["forget"]))
         for method in FIRST_PHASES:
@@ -66,8 +67,8 @@ class Study:
             figures = {part: round(100 * accuracy(model, images), 1) for part, images in parts.items()}
             print(type(method).__name__, method.model_dump(exclude_unset=True), figures, flush=True)
 
-    def variant(self, name: str) -> Method:
-        winner = LetheViT.parse(self.standings.winner(self.entry.key, "lethevit").runs[0].params)
+    def variant(self, name: str) -> OneShotMethod:
+        winner = LetheViT.parse(self.results.winner(self.entry.key, "lethevit").runs[0].params)
         recipe = winner.model_dump(include=set(Recipe.model_fields))
         if name.startswith("ga_ft="):
             first = {"ga_epochs": winner.cl_epochs, "ga_optimizer": winner.cl_optimizer}
@@ -80,11 +81,11 @@ class Study:
         }[name]
 
     def judge(self, name: str, phase: Phase) -> None:
-        for retrain in self.standings.reference(self.entry.key, RETRAIN, phase):
+        for retrain in self.results.reference(self.entry.key, RETRAIN, phase):
             model = self.unlearned(self.variant(name), retrain.seed)
-            parts = self.scenario.parts(retrain.seed, SPLITS[phase], self.host)
+            parts = self.scenario.parts(retrain.seed, SPLITS[phase], self.runtime)
             logits = {part: predict(model, images) for part, images in parts.items()}
-            metrics = measure_logits(logits, parts, retrain.seed).metrics
+            metrics = ModelOutputs(logits, labels_of(parts), retrain.seed, 0, {}, {}).measurement.metrics
             metrics |= gaps_to_retrain(metrics, retrain.metrics)
             print(name, f"seed {retrain.seed}", {key: round(value, 2) for key, value in metrics.items()}, flush=True)
 

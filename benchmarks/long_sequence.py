@@ -13,15 +13,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lethe_ray.continual.methods import METHODS
-from lethe_ray.continual.results import COSTS
-from lethe_ray.continual.spec import ContinualSpec
 from lethe_ray.data.formats import read_digits
-from lethe_ray.scenario import Inputs
+from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.registry import built_in_methods
+from lethe_ray.scenarios.base import InputCache
+from lethe_ray.scenarios.continual.results import COSTS
+from lethe_ray.scenarios.continual.spec import ContinualSpec
 from lethe_ray.storage import Folder
-from lethe_ray.training.context import Host
-from lethe_ray.training.references import ReferenceCache
+from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.runtime import WorkerRuntime
 
+METHODS = built_in_methods(ContinualMethod)
 SEEDS = (1, 2, 3)
 OPTIONS = {
     "ar": {"window": 20, "readout_lr": 1.0},
@@ -51,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_turned_digits(Path(folder, "turned.npz"))
         spec = ContinualSpec.parse({"type": "continual", "data": {"npz": f"{folder}/turned.npz"}, "tasks": sequence()})
-        scenario, cache = spec.prepare(Inputs(download=False)), ReferenceCache(Folder.at(folder))
+        scenario, cache = spec.prepare(InputCache(download=False)), ReferenceCache(Folder.at(folder))
     tasks = scenario.tasks
     later = [place for place, task in enumerate(tasks) if place and task.kind == "learn"]
     kept = [sum(kind == "learn" for kind in tasks.states(place - 1).values()) for place in later]
@@ -59,7 +61,7 @@ def main() -> None:
     print("task    ", *(f"{place + 1:5}" for place in later))
     print("retained", *(f"{count:5}" for count in kept))
     for name, options in OPTIONS.items():
-        runs = [scenario.run(METHODS[name].parse(options), seed, "test", {}, cache, Host()) for seed in SEEDS]
+        runs = [scenario.run(METHODS[name].parse(options), seed, "test", {}, cache, WorkerRuntime()) for seed in SEEDS]
         seconds = [statistics.median(run.grids[COSTS].values[0][place] for run in runs) for place in later]
         slope = statistics.linear_regression(kept, seconds).slope
         retention = statistics.fmean(run.metrics["retention"] for run in runs)

@@ -15,29 +15,32 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
+from lethe_ray.evaluation.registry import describe_metrics
+from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.registry import built_in_methods
+from lethe_ray.scenarios.one_shot.spec import OneShotSpec
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import s3_server
 from browser import Page, chromium
 from tensorboard_server import tensorboard
 
-from lethe_ray.one_shot.methods import METHODS
-from lethe_ray.one_shot.metrics import METRICS
-from lethe_ray.one_shot.scenario import YARDSTICKS
-from lethe_ray.records import Manifest, Record, SweepFolder
 from lethe_ray.report.html import render
-from lethe_ray.report.standings import Standings
-from lethe_ray.report.tensorboard import Board
+from lethe_ray.report.tensorboard import EventWriter
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import Manifest, Record, SweepFolder
+from lethe_ray.tuning.results import SweepResults
 
+METHODS = built_in_methods(OneShotMethod)
 MANIFEST = Manifest.model_validate(
     {
         "id": "made up",
         "name": "large",
         "scenarios": [{"label": "default", "key": "scenario", "settings": {}}],
         "methods": [{"label": name, "type": name, "searched": {"lr": "0 to 1"}} for name in METHODS],
-        "metrics": METRICS,
-        "yardsticks": YARDSTICKS,
+        "metrics": describe_metrics("one_shot"),
+        "yardsticks": OneShotSpec.roles,
         "objectives": {"avg_gap": "min", "seconds": "min"},
         "require": {},
         "seeds": {"search": [0], "final": []},
@@ -56,7 +59,7 @@ ACTIONS = {
 
 def made_up_record(index: int) -> Record:
     draw, method = random.Random(index), MANIFEST.methods[index % len(MANIFEST.methods)].label
-    metrics = {name: draw.uniform(1, 100) for name in METRICS}
+    metrics = {name: draw.uniform(1, 100) for name in describe_metrics("one_shot")}
     return Record(
         id=f"run{index}",
         manifest=MANIFEST.id,
@@ -112,16 +115,16 @@ def main() -> None:
             os.environ.update(stack.enter_context(s3_server.running(scratch)).environment)
         folder = SweepFolder(Folder.at(f"s3://{s3_server.BUCKET}" if arguments.s3 else scratch) / MANIFEST.name)
         records = list(map(made_up_record, range(arguments.trials)))
-        standings = Standings(MANIFEST, records)
+        results = SweepResults(MANIFEST, records)
         MANIFEST.save(folder.root, SweepFolder.MANIFEST)
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(folder.save, records))
-        Board(folder.tensorboard).update(standings)  # TensorBoard loads these runs while the tab is timed
+        EventWriter(folder.tensorboard).update(results)  # TensorBoard loads these runs while the tab is timed
         page = Page(stack.enter_context(chromium()), 1440, 900)
         print(f"{len(records):,} trials; load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
         with timing("making report.html"):
-            size = (scratch / "report.html").write_bytes(render(standings, folder))
+            size = (scratch / "report.html").write_bytes(render(results, folder))
         with timing(f"opening report.html, {size / 1e6:.1f} MB"):
             page.open_report(scratch / "report.html")
         time_actions(page)

@@ -9,12 +9,13 @@ import torch
 
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.images import ImageSet
-from lethe_ray.models.classifier import Blueprint
+from lethe_ray.models.classifier import ModelFactory
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.training.context import Context, Host
+from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit_images
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.training.speed import Speed
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.speed import SpeedSettings
 
 BATCH_SIZE, REPEATS = 32, 3
 
@@ -38,11 +39,11 @@ MODELS = {
 """The architecture, its arguments, the side of its input, and the steps to time."""
 
 
-def images_a_second(blueprint: Blueprint, precision: str, steps: int) -> float:
+def images_a_second(factory: ModelFactory, precision: str, steps: int) -> float:
     count = steps * BATCH_SIZE
-    pixels = torch.randint(256, (count, *blueprint.input_shape), dtype=torch.uint8).numpy()
+    pixels = torch.randint(256, (count, *factory.input_shape), dtype=torch.uint8).numpy()
     images = ImageSet.on(torch.device("cpu"), Images(pixels, torch.arange(count).numpy() % 10, list(range(count))))
-    model, context = blueprint.build(), Context(0, Host(speed=Speed(precision)))
+    model, context = factory.build(), Context(0, WorkerRuntime(speed=SpeedSettings(precision)))
     fit_images(model, images, Recipe(optimizer="adamw", lr=1e-4, epochs=1, batch_size=BATCH_SIZE), context)
     return count / context.seconds
 
@@ -50,8 +51,8 @@ def images_a_second(blueprint: Blueprint, precision: str, steps: int) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     for title, (name, args, side, steps) in MODELS.items():
-        blueprint = replace(ModelSpec(name=name, args=args).blueprint(10, download=False), input_shape=(3, side, side))
-        rates = [[images_a_second(blueprint, one, steps) for one in ("fp32", "bf16")] for _ in range(REPEATS)]
+        factory = replace(ModelSpec(name=name, args=args).factory(10, download=False), input_shape=(3, side, side))
+        rates = [[images_a_second(factory, one, steps) for one in ("fp32", "bf16")] for _ in range(REPEATS)]
         full, half = map(max, zip(*rates, strict=True))
         print(f"{title:24} fp32 {full:7.1f}  bf16 {half:7.1f} images a second  {half / full:.2f}x", flush=True)
 

@@ -8,9 +8,10 @@ import torch
 from workload import RECIPE, SMALL, plan_of, sweep_of, training_time, watched, written
 
 from lethe_ray import load_results
-from lethe_ray.training.context import Context, Host
+from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit_images
 from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.runtime import WorkerRuntime
 
 
 def profile(npz: Path, folder: Path) -> None:
@@ -38,12 +39,12 @@ def _processes(npz: Path, folder: Path) -> None:
 
 def _steps(npz: Path, folder: Path) -> None:
     (scenario,) = plan_of(sweep_of(npz, folder, SMALL)).prepare(dry_run=False).scenarios.values()
-    host, model, cores = Host(), scenario.blueprint.build(), torch.get_num_threads()
-    images, recipe = scenario.train(host), Recipe(**RECIPE | {"epochs": 3, "lr": 1e-3})
+    runtime, model, cores = WorkerRuntime(), scenario.factory.build(), torch.get_num_threads()
+    images, recipe = scenario.train(runtime), Recipe(**RECIPE | {"epochs": 3, "lr": 1e-3})
     torch.set_num_threads(1)
-    fit_images(model, images, recipe, Context(0, host, augment=True))  # to warm up
+    fit_images(model, images, recipe, Context(0, runtime, augment=True))  # to warm up
     with torch.profiler.profile() as seen:
-        fit_images(model, images, recipe, Context(0, host, augment=True))
+        fit_images(model, images, recipe, Context(0, runtime, augment=True))
     torch.set_num_threads(cores)
     times = Counter({event.key: event.self_cpu_time_total for event in seen.key_averages()})
     print("  a step:", ", ".join(f"{name} {taken / times.total():.0%}" for name, taken in times.most_common(16)))

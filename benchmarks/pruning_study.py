@@ -11,9 +11,9 @@ from statistics import fmean
 
 import optuna
 
-from lethe_ray.records import Record, SweepFolder
-from lethe_ray.report.standings import Standings
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import Record, SweepFolder
+from lethe_ray.tuning.results import SweepResults
 
 CURVES = {"accuracy/forget": "forget_acc", "accuracy/validation": "test_acc"}
 
@@ -23,11 +23,11 @@ def searches(location: str) -> Iterator[tuple[Record, list[Record]]]:
     folder = SweepFolder(Folder.at(location))
     if (manifest := folder.load_manifest()) is None:
         raise SystemExit(f"{location} is not a sweep's folder")
-    standings = Standings(manifest, folder.load_all(print))
+    results = SweepResults(manifest, *folder.load_all())
     for scenario in manifest.scenarios:
         for method in manifest.methods:
-            trials = [trial for trial in standings.trials(scenario.key, method.label) if trial.status == "ok"]
-            yield standings.reference(scenario.key, "retrain", "search")[0], [trial.runs[0] for trial in trials]
+            trials = [trial for trial in results.trials(scenario.key, method.label) if trial.status == "ok"]
+            yield results.reference(scenario.key, "retrain", "search")[0], [trial.runs[0] for trial in trials]
 
 
 def replay(retrain: Record, runs: list[Record], share: float) -> tuple[float, float]:

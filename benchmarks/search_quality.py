@@ -2,7 +2,6 @@
 
 import math
 import multiprocessing
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
@@ -11,9 +10,10 @@ from statistics import fmean, median
 import pruning_study
 from workload import plan_of
 
-from lethe_ray.search.jobs import execute
-from lethe_ray.search.session import Session
-from lethe_ray.training.context import Host
+from lethe_ray.config.settings import Resources
+from lethe_ray.executors.local import LocalExecutor
+from lethe_ray.storage.lease import Lease
+from lethe_ray.tuning.session import Session
 
 QUICKSTART = Path(__file__).parents[1] / "sweeps/quickstart.yaml"
 BUDGET, BLOCK = 30, 20
@@ -21,23 +21,22 @@ SEEDS = (*range(BLOCK), *range(100, 100 + BLOCK))
 """Two blocks, because the median of twenty searches still falls on either side of the target."""
 
 
-def gaps(sampler: str, seed: int, storage: Path) -> Iterator[float]:
+def gaps(sampler: str, seed: int, storage: Path) -> list[float]:
     """Of one trial after another. The seed draws the forget set, and starts the sampler."""
     search = {"sampler": sampler, "trials": BUDGET, "objectives": {"avg_gap": "min"}}
     seeds = {"search": [seed], "final": []}
     plan = plan_of(
         QUICKSTART, name=f"{sampler}{seed}", storage=str(storage), search=search, seeds=seeds, **{"methods.ft": None}
     )
-    session = Session(plan, plan.prepare(dry_run=False), print)
+    session = Session(plan, plan.prepare(dry_run=False))
     session.begin()
-    while job := session.schedule.take():
-        error = execute(job, session.schedule.workshop, Host(), threads=1, use_gpu=False)
-        if record := session.schedule.finish(job, error):
-            yield record.metrics.get("avg_gap", math.inf)
+    LocalExecutor(Resources(runner="local", gpus_per_trial=0)).run(session.scheduler, Lease(plan.folder.root))
+    trials = session.scheduler.results.trials(session.manifest.scenarios[0].key, "lethevit")
+    return [trial.metrics.get("avg_gap", math.inf) for trial in trials]
 
 
 def both(seed: int, storage: Path) -> tuple[list[float], list[float]]:
-    return list(gaps("random", seed, storage)), list(gaps("tpe", seed, storage))
+    return gaps("random", seed, storage), gaps("tpe", seed, storage)
 
 
 def trials_needed(random: list[float], tpe: list[float]) -> float:

@@ -26,11 +26,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from workload import DEIT, RECIPE, SMALL, cifar_sample, plan_of, sweep_of, timed, training_time, written
 
 from lethe_ray import load_results
-from lethe_ray.models.products import as_convolution
-from lethe_ray.one_shot.mia import Attack
-from lethe_ray.training.context import Context, Host
+from lethe_ray.evaluation.mia import Attack
+from lethe_ray.models.onednn_linear import as_convolution
+from lethe_ray.training.context import Context
 from lethe_ray.training.loop import cross_entropy, fit_images
 from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.runtime import WorkerRuntime
 
 MODELS = [SMALL, DEIT] if torch.cuda.is_available() else [SMALL]
 DEVICE = baseline.DEVICE
@@ -72,14 +73,14 @@ def training(npz: Path, folder: Path) -> None:
 
 def _training(npz: Path, folder: Path, model: dict[str, Any]) -> None:
     (scenario,) = plan_of(sweep_of(npz, folder, model)).prepare(dry_run=False).scenarios.values()
-    host, recipe, data = Host(DEVICE), RECIPE | {"epochs": 1, "lr": 1e-3}, np.load(npz)
-    ours, images = scenario.blueprint.build().to(DEVICE), scenario.train(host)
+    runtime, recipe, data = WorkerRuntime(DEVICE), RECIPE | {"epochs": 1, "lr": 1e-3}, np.load(npz)
+    ours, images = scenario.factory.build().to(DEVICE), scenario.train(runtime)
     theirs = timm.create_model(model["name"], num_classes=10, **model["args"]).to(DEVICE)
     photos = baseline.Photos(data["x_train"], data["y_train"], model["args"]["img_size"], augment=True)
     square = torch.rand(2 * [1024 if DEVICE.type == "cpu" else 8192], device=DEVICE)
     square = square if DEVICE.type == "cpu" else square.half()
     works = (
-        lambda: fit_images(ours, images, Recipe(**recipe), Context(0, host, augment=True)),
+        lambda: fit_images(ours, images, Recipe(**recipe), Context(0, runtime, augment=True)),
         lambda: baseline.train(theirs, photos, recipe),
         lambda: [square @ square for _ in range(10)],
         lambda: [as_convolution(square.unflatten(0, (16, -1)), square) for _ in range(10)],

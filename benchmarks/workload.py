@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from lethe_ray.config.plan import Plan
+from lethe_ray.config.raw import RawConfig
 from lethe_ray.data.spec import DataSpec
-from lethe_ray.search.document import Document
-from lethe_ray.search.plan import Plan
-from lethe_ray.search.settings import Settings
 
 SMALL_VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 3, "num_heads": 4, "mlp_ratio": 2}
 SMALL = {"name": "vit_tiny_patch16_224", "args": SMALL_VIT}
@@ -55,10 +54,7 @@ def written(sweep: dict[str, Any], folder: Path) -> Path:
 
 
 def plan_of(sweep: Any, **changes: Any) -> Plan:
-    document = Document.read(sweep)
-    for key, value in changes.items():
-        document.set(key, value)
-    return Plan.of(document, Settings.parse(document.values))
+    return Plan.of(RawConfig.read(sweep).apply(changes))
 
 
 def timed(*arguments: object, status: int = 0) -> tuple[float, str]:

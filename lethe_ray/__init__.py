@@ -1,5 +1,6 @@
 """Finds the best way to make an image classifier forget data. These names and `methods` are the public interface."""
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 from lethe_ray.errors import InputError, SweepError
@@ -8,6 +9,7 @@ if TYPE_CHECKING:
     from lethe_ray.api import Results, load_results, run_sweep
 
 __all__ = ["InputError", "Results", "SweepError", "load_results", "run_sweep"]
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:

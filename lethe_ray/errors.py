@@ -1,10 +1,12 @@
-"""The errors that reach users as a message instead of a traceback."""
+"""The package's exception types, and helpers that word their messages."""
 
 import difflib
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 Key = tuple[str | int, ...]
 """The way to a value in a sweep file, such as `("methods", "ft", "lr")`."""
@@ -22,7 +24,7 @@ class Unreachable(InputError, SweepError):
     """The cluster's address leads nowhere. It is bad input, which programs may also catch as a `SweepError`."""
 
 
-class WorkerUnfit(SweepError):
+class SelfTestError(SweepError):
     """A worker failed its self-test. Its jobs would fail too, so the sweep stops."""
 
 
@@ -30,8 +32,28 @@ class StorageError(OSError):
     """The storage is full, refuses us or stays away. In a job, this is no fault of the method."""
 
 
+class CorruptFileError(Exception):
+    """A stored file exists, but cannot be read."""
+
+
+class Diverged(ArithmeticError):
+    """The loss or the logits are no longer finite. This is a result, not a fault."""
+
+
+class DeviceLost(Exception):
+    """The GPU has failed for good in this process. The job is tried again, like one whose worker died."""
+
+
+class PeerLost(Exception):
+    """Another worker of a data-parallel job is gone. This is no fault of the method."""
+
+
+class NoPatchAttention(ValueError):
+    """The model is not a transformer whose last block attends over one grid of patches."""
+
+
 class BadValue(InputError):
-    """A problem with one key. `Document.explain` adds the file, the line and the value."""
+    """A problem with one key. `RawConfig.explain` adds the file, the line and the value."""
 
     def __init__(self, key: Key, problem: str) -> None:
         super().__init__(key, problem)
@@ -48,6 +70,12 @@ class NotThereYet(BadValue):
 
 class NotDownloadedYet(NotThereYet):
     """They are absent only because downloading is not allowed at this point."""
+
+
+def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str) -> None:
+    """Raise `NotThereYet` for this key unless the file or folder exists."""
+    if not (os.path.isfile if kind == "file" else os.path.isdir)(path):
+        raise NotThereYet(key, f"there is no {kind} {path}. Correct the path.")
 
 
 @contextmanager

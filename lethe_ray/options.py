@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, cast, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
@@ -75,15 +75,13 @@ class Options(BaseModel):
         return max(1, epochs) if isinstance(epochs, int) else 1
 
     @classmethod
-    def number_type(cls, name: str) -> type[int] | type[float] | None:
-        """Whether a field holds whole numbers, real numbers or neither."""
+    def value_type(cls, name: str) -> type | None:
+        """Return `int`, `float` or `list` if the field holds that, and otherwise `None`."""
         pending = [cls.model_fields[name].annotation]
         while pending:
             annotation = pending.pop()
-            if annotation is int:
-                return int
-            if annotation is float:
-                return float
+            if (kind := get_origin(annotation) or annotation) in (int, float, list):
+                return cast(type, kind)
             pending.extend(get_args(annotation))
         return None
 
@@ -125,3 +123,10 @@ def _reword(error: ValidationError) -> BadValue:
 def share_of(share: float, count: int) -> int:
     """floor(share * count), in exact arithmetic: as floats, 0.29 * 100 falls short of 29."""
     return math.floor(Fraction(str(share)) * count)
+
+
+class MethodOptions(Options):
+    """The base of each scenario's methods."""
+
+    data_parallel: ClassVar[bool] = False
+    """Whether it trains only through `fit`, on losses that are means over samples, so that workers can split them."""

@@ -1,3 +1,4 @@
+import logging
 import os
 import uuid
 
@@ -59,3 +60,10 @@ def s3(s3_process, monkeypatch):
     yield s3_process
     if "s3" not in s3_process.processes:
         s3_process.start_gateway()
+
+
+@pytest.fixture
+def log(caplog):
+    """What the package logs, from INFO up."""
+    caplog.set_level(logging.INFO, "lethe_ray")
+    return caplog

@@ -31,13 +31,13 @@ def path_of(row):
 
 @functools.cache
 def trained_files():
-    blueprint = ModelSpec(name="vit_tiny_patch16_224", args=ARGS).blueprint(len(NAMES), download=False)
+    factory = ModelSpec(name="vit_tiny_patch16_224", args=ARGS).factory(len(NAMES), download=False)
     torch.manual_seed(0)
-    model, images = blueprint.build(), ImageSet.on(torch.device("cpu"), Images(PIXELS[:250, None], LABELS[:250], []))
+    model, images = factory.build(), ImageSet.on(torch.device("cpu"), Images(PIXELS[:250, None], LABELS[:250], []))
     fit_images(
         model, images, Recipe(optimizer="adamw", lr=0.01, schedule="one_cycle", epochs=50, batch_size=32), Context(0)
     )
-    return blueprint.export(model.serialise(), NAMES)
+    return factory.export(model.serialise(), NAMES)
 
 
 def make_request(root, forget=range(60)):

@@ -37,8 +37,8 @@ def serve(autoscaler_file=None):
     import ray
     from ray.cluster_utils import Cluster
 
-    from lethe_ray.distributed.autoscaler import autoscaler_reasons
-    from lethe_ray.distributed.cluster import on_loopback
+    from lethe_ray.executors.ray.autoscaler import autoscaler_reasons
+    from lethe_ray.executors.ray.compat import on_loopback
 
     def answer(value):
         print(f"\n={json.dumps(value)}", flush=True)

@@ -35,14 +35,14 @@ TESTS = [
     "tests/continual/test_methods.py",
     "tests/search/test_yaml_text.py",  # ruamel.yaml
     "tests/search/test_plan.py",  # pydantic
-    "tests/search/test_spelling.py",
-    "tests/search/test_space.py",  # optuna
-    "tests/search/test_lease.py",  # psutil
-    "tests/test_records.py",  # the content keys of stored sweeps
+    "tests/config/test_without_torch.py",
+    "tests/config/test_space.py",  # optuna
+    "tests/storage/test_lease.py",  # psutil
+    "tests/storage/test_records.py",  # the content keys of stored sweeps
     "tests/report",  # pandas, matplotlib, jinja2, tensorboard and rich
     "tests/explain",
-    "tests/audit",  # scipy, and Ray's tasks
-    "tests/distributed/test_driver.py::test_ray_train_gives_the_records_and_weights_of_plain_calls_and_stays_on_loopback",
+    "tests/audit",  # scipy
+    "tests/executors/ray/test_tune.py::test_ray_train_gives_the_records_and_weights_of_plain_calls_and_stays_on_loopback",
 ]
 
 

@@ -4,22 +4,25 @@ import copy
 import json
 import subprocess
 import sys
+from contextlib import suppress
 
 import safetensors.torch
 import torch
 
-from lethe_ray.continual.tasks import Tasks, TaskSpec
+from lethe_ray.config import yaml_text
+from lethe_ray.config.plan import Plan
+from lethe_ray.config.raw import RawConfig
+from lethe_ray.config.settings import Resources
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.images import ImageSet
+from lethe_ray.data.tasks import Tasks, TaskSpec
+from lethe_ray.executors.local import LocalExecutor
+from lethe_ray.executors.resources import ResourcePlan
+from lethe_ray.executors.worker import Worker
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.search import yaml_text
-from lethe_ray.search.document import Document
-from lethe_ray.search.jobs import execute
-from lethe_ray.search.plan import Plan
-from lethe_ray.search.session import Session
-from lethe_ray.search.settings import Settings
-from lethe_ray.training.context import Host
-from lethe_ray.training.speed import Speed
+from lethe_ray.run import run_jobs
+from lethe_ray.storage.lease import Lease
+from lethe_ray.tuning.session import Session
 
 TINY_VIT = {"img_size": 8, "patch_size": 4, "in_chans": 1, "embed_dim": 16, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
 _SWEEP = {
@@ -72,10 +75,10 @@ def continual_sweep(storage, *assignments):
 
 
 def _changed(sweep, storage, assignments):
-    document = Document.read(copy.deepcopy(sweep) | {"storage": str(storage)})
+    raw = RawConfig.read(copy.deepcopy(sweep) | {"storage": str(storage)})
     for assignment in assignments:
-        document.override(assignment)
-    return document.values
+        raw.override(assignment)
+    return raw.values
 
 
 def write_sweep(path, sweep):
@@ -84,8 +87,7 @@ def write_sweep(path, sweep):
 
 
 def plan_of(sweep):
-    document = Document.read(sweep)
-    return Plan.of(document, Settings.parse(document.values))
+    return Plan.of(RawConfig.read(sweep))
 
 
 def scenario_of(sweep):
@@ -93,24 +95,46 @@ def scenario_of(sweep):
     return scenario
 
 
-def session_of(sweep, notes, *, on_this_cpu=False):
+def session_of(sweep, *, on_this_cpu=False):
     plan = plan_of(sweep)
-    return Session(plan, plan.prepare(dry_run=False), notes.append, on_this_cpu=on_this_cpu)
+    return Session(plan, plan.prepare(dry_run=False), on_this_cpu=on_this_cpu)
 
 
-def run_here(sweep, *, stop_after=None, slots=1, notes=None, use_gpu=False, on_this_cpu=False):
-    """Runs a sweep's jobs in this process, `slots` of them open at once. Returns the session and the jobs run."""
-    session = session_of(sweep, [] if notes is None else notes, on_this_cpu=on_this_cpu)
+class _Stopped(BaseException):
+    pass
+
+
+class _Overlapping:
+    """Takes several jobs before it finishes the first, as a cluster does, but in a fixed order."""
+
+    def __init__(self, slots):
+        self._slots = slots
+
+    def run(self, queue, lease):
+        taken = []
+        while not queue.done:
+            while len(taken) < self._slots and (job := queue.take()):
+                taken.append(job)
+            queue.finish(job := taken.pop(0), execute(job, queue))
+
+
+def run_here(sweep, *, stop_after=None, slots=1, use_gpu=False, on_this_cpu=False):
+    """Runs a sweep on the local executor, whatever its own runner and sizes. Returns the session and the jobs run."""
+    session, done = session_of(sweep, on_this_cpu=on_this_cpu), []
+    resources = Resources(
+        runner="local", gpus_per_trial=int(use_gpu), precision=session.plan.settings.resources.precision
+    )
+
+    def stop_in_time(event):
+        done.extend([event.job] * (event.kind == "finished"))
+        if len(done) == stop_after:
+            raise _Stopped
+
     session.begin()
-    schedule, running, done = session.schedule, [], []
-    host = Host(speed=Speed(session.plan.settings.resources.precision))
-    while not schedule.done and len(done) != stop_after:
-        while len(running) < slots and (job := schedule.take()):
-            running.append(job)
-        job = running.pop(0)
-        schedule.finish(job, execute(job, schedule.workshop, host, threads=1, use_gpu=use_gpu))
-        done.append(job)
-    session.publish()
+    session.scheduler.listeners.append(stop_in_time)
+    executor = LocalExecutor(resources) if slots == 1 else _Overlapping(slots)
+    with suppress(_Stopped):
+        run_jobs(session.scheduler, executor, Lease(session.plan.folder.root), quiet=True)
     session.export()
     return session, done
 
@@ -123,7 +147,7 @@ def command(*arguments, **options):
 
 def build_model(name="vit_tiny_patch16_224", classes=3, seed=0, **args):
     torch.manual_seed(seed)
-    return ModelSpec(name=name, args=TINY_VIT | args).blueprint(classes, download=False).build()
+    return ModelSpec(name=name, args=TINY_VIT | args).factory(classes, download=False).build()
 
 
 def random_images(count, classes=3, shape=(1, 8, 8), seed=0):
@@ -156,3 +180,8 @@ def load_export(folder):
     model = torch.nn.Sequential(*(getattr(torch.nn, name)(**arguments) for name, arguments in config["layers"]))
     model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
     return model.eval(), config
+
+
+def execute(job, queue):
+    """Runs one job of a queue, and returns its error."""
+    return Worker(queue.context, ResourcePlan("local", 1, 0)).run(job, lambda *_: None)

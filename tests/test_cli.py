@@ -8,7 +8,7 @@ import pytest
 from support import command, run_here, tiny_sweep
 
 from lethe_ray.cli import main
-from lethe_ray.report.publish import TABLE_FILES
+from lethe_ray.storage.records import TABLE_FILES
 
 SWEEPS = Path(__file__).parents[1] / "sweeps"
 

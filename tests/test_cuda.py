@@ -11,18 +11,21 @@ import torch
 from support import QUICK, build_model, continual_sweep, random_images, run_here, scenario_of, tiny_sweep, weights_of
 
 from lethe_ray import load_results
-from lethe_ray.continual.methods import METHODS
-from lethe_ray.continual.stream import Mixture
 from lethe_ray.data.images import Batch
+from lethe_ray.data.mixture import Mixture
+from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.gmm import GridMixture
 from lethe_ray.models.networks import build_network
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.training.context import Context, Host
+from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit, fit_images, predict
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.training.speed import Speed
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.speed import SpeedSettings
 
 pytestmark = pytest.mark.skipif(not os.environ.get("LETHE_RAY_TEST_GPU"), reason="needs a GPU: make test-gpu")
+METHODS = built_in_methods(ContinualMethod)
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
 
@@ -36,7 +39,7 @@ def test_fit_moves_the_weights_as_the_cpu_does(optimizer, lr):
     recipe = Recipe(optimizer=optimizer, lr=lr, schedule="one_cycle", epochs=2)
 
     def movement(device):
-        context = Context(0, Host(device))
+        context = Context(0, WorkerRuntime(device))
         model = build_network("dnn1", (1, 8, 8), 3).to(device)
         start, carried = weights_of(model), recipe.make_optimizer(model.parameters())
         for _ in range(2):
@@ -65,11 +68,13 @@ def test_the_mixtures_step_follows_the_cpu_as_sigma_shrinks():
 def test_each_method_learns_suppresses_and_goes_on_from_a_checkpoint(name):
     tasks = "scenario.tasks=[{learn: [0, 1, 2]}, {suppress: [1]}, {learn: [3, 4]}, {suppress: [4]}]"
     scenario, method, made = scenario_of(continual_sweep("unused", tasks)), METHODS[name].parse(QUICK[name]), []
-    whole = scenario.run(method, 0, "test", {}, None, Host(GPU, lambda epochs, curves, make: made.append(make())))
+    whole = scenario.run(
+        method, 0, "test", {}, None, WorkerRuntime(GPU, lambda epochs, curves, make: made.append(make()))
+    )
     if name not in ("ewc", "sft"):
         assert whole.metrics["retention"] > 0.85
         assert whole.metrics["suppression"] > 0.5
-    resumed = scenario.run(method, 0, "test", {}, None, Host(GPU, checkpoint=made[len(made) // 2]))
+    resumed = scenario.run(method, 0, "test", {}, None, WorkerRuntime(GPU, checkpoint=made[len(made) // 2]))
     assert resumed.metrics | {"seconds": 0} == pytest.approx(whole.metrics | {"seconds": 0}, abs=0.05)
 
 
@@ -83,7 +88,7 @@ def test_a_one_shot_sweep_gives_the_cpus_accuracies(tmp_path):
     fixed = ("methods.lethevit.lr=0.001", "methods.ft.lr=0.001", "scenario.training.augment=true")
     for use_gpu in (False, True):
         session, _ = run_here(tiny_sweep(tmp_path / str(use_gpu), *fixed), use_gpu=use_gpu)
-    assert {record.environment["device"] for record in session.schedule.records.values()} == {
+    assert {record.environment["device"] for record in session.scheduler.records.values()} == {
         torch.cuda.get_device_name()
     }
     cpu, gpu = (load_results(tmp_path / side / "tiny").summary.retain_acc.tolist() for side in ("False", "True"))
@@ -91,26 +96,32 @@ def test_a_one_shot_sweep_gives_the_cpus_accuracies(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "speed", [Speed("bf16", False), Speed("fp16", False), Speed("fp32", True), Speed("auto", True)]
+    "speed",
+    [
+        SpeedSettings("bf16", False),
+        SpeedSettings("fp16", False),
+        SpeedSettings("fp32", True),
+        SpeedSettings("auto", True),
+    ],
 )
 def test_each_fast_path_moves_a_vit_as_the_cpu_does(speed):
-    def movement(host):
-        model, images = build_model(depth=2).to(host.device), random_images(64)
+    def movement(runtime):
+        model, images = build_model(depth=2).to(runtime.device), random_images(64)
         # The pool stays on the host, as one does that is too large for the card.
-        images = replace(images, pool_labels=images.pool_labels.to(host.device), rows=images.rows.to(host.device))
+        images = replace(images, pool_labels=images.pool_labels.to(runtime.device), rows=images.rows.to(runtime.device))
         start = weights_of(model)
-        fit_images(model, images, Recipe(lr=0.01, epochs=3, batch_size=16), Context(0, host, augment=True))
+        fit_images(model, images, Recipe(lr=0.01, epochs=3, batch_size=16), Context(0, runtime, augment=True))
         return (weights_of(model) - start).cpu()
 
-    expected = movement(Host(CPU))
-    assert (movement(Host(GPU, speed=speed)) - expected).norm() < 0.05 * expected.norm()
+    expected = movement(WorkerRuntime(CPU))
+    assert (movement(WorkerRuntime(GPU, speed=speed)) - expected).norm() < 0.05 * expected.norm()
 
 
 def test_a_convolutional_network_is_measured_in_full_precision():
     if torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("this GPU has no TF32")
     torch.manual_seed(0)
-    model = ModelSpec(name="resnet10t").blueprint(3, download=False).build()
+    model = ModelSpec(name="resnet10t").factory(3, download=False).build()
     images = random_images(16, shape=(3, 224, 224))
     expected = predict(model, images)
     moved = replace(images, pool=images.pool.to(GPU), pool_labels=images.pool_labels.to(GPU), rows=images.rows.to(GPU))
@@ -120,17 +131,21 @@ def test_a_convolutional_network_is_measured_in_full_precision():
 
 
 IN_A_NEW_WORKER = """
+import logging
+import sys
+
 import torch
 from support import build_model, random_images
-from lethe_ray.errors import WorkerUnfit
+from lethe_ray.errors import SelfTestError
 from lethe_ray.training import speed
 from lethe_ray.training.self_test import self_test
 
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
 model, gpu = build_model(depth=2), torch.device("cuda")
 try:
-    self_test(model, model.input_shape, gpu, speed.Speed(compile={compile}))
-    print("passed, and compiles:", speed.should_compile(model, speed.Speed(), gpu, 10**6, print))
-except WorkerUnfit as error:
+    self_test(model, model.input_shape, gpu, speed.SpeedSettings(compile={compile}))
+    print("passed, and compiles:", speed.Accelerator(speed.SpeedSettings(), gpu).should_compile(model, 10**6))
+except SelfTestError as error:
     print(error)
 """
 

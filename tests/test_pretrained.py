@@ -10,10 +10,10 @@ from sklearn.datasets import load_sample_images
 
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.images import ImageSet
+from lethe_ray.methods.one_shot.lethevit import LetheViT, contrastive_loss
+from lethe_ray.methods.one_shot.masks import choose_patches, hide_patches
 from lethe_ray.models.attention import outputs_and_patch_scores, patch_grid
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.one_shot.masks import choose_patches, hide_patches
-from lethe_ray.one_shot.methods.lethevit import LetheViT, contrastive_loss
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import predict
 
@@ -30,14 +30,14 @@ def test_a_backbone_loads_attends_takes_a_lethevit_step_and_is_exported(name, tm
     pixels = torch.stack([torch.frombuffer(bytearray(one.tobytes()), dtype=torch.uint8) for one in photos])
     pixels = pixels.view(2, 224, 224, 3).permute(0, 3, 1, 2).contiguous()
     images = ImageSet.on(torch.device("cpu"), Images(pixels.numpy(), torch.tensor([698, 985]).numpy(), [0, 1]))
-    blueprint = ModelSpec(name=name, pretrained=True).blueprint(1000, download=True)
-    model, inputs = blueprint.build().eval(), images.inputs(blueprint.input_shape).images
+    factory = ModelSpec(name=name, pretrained=True).factory(1000, download=True)
+    model, inputs = factory.build().eval(), images.inputs(factory.input_shape).images
 
     with torch.no_grad():
         published = timm.create_model(name, pretrained=True).eval()
         expected = published((inputs - model.mean) / model.std)
         negative, scores = outputs_and_patch_scores(model, inputs)
-    assert (blueprint.mean, blueprint.std) == (published.pretrained_cfg["mean"], published.pretrained_cfg["std"])
+    assert (factory.mean, factory.std) == (published.pretrained_cfg["mean"], published.pretrained_cfg["std"])
     torch.testing.assert_close(predict(model, images), expected, atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(negative, expected, atol=1e-3, rtol=1e-3)
     assert BUILDINGS & set(expected[0].topk(3).indices.tolist())
@@ -53,7 +53,7 @@ def test_a_backbone_loads_attends_takes_a_lethevit_step_and_is_exported(name, tm
     after = predict(model, images)
     assert contrastive_loss(after, positive, negative, 0.07) < contrastive_loss(negative, positive, negative, 0.07)
 
-    for file, content in blueprint.export(model.serialise(), list(map(str, range(1000)))).items():
+    for file, content in factory.export(model.serialise(), list(map(str, range(1000)))).items():
         (tmp_path / file).write_bytes(content)
     exported = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(exported))

@@ -38,7 +38,7 @@ def test_every_one_passes_a_dry_run_with_the_plan_that_it_promises(tmp_path, cap
         r"# Reproduces .*# The paper: .*# Cost: \d+ reference models and (\d+) runs", file.read_text(), re.S
     )
     assert f"up to {heading[1]} runs" in printed
-    assert len({contender.budget for contender in plan_of(file).contenders}) == 1
+    assert len({method_spec.budget for method_spec in plan_of(file).method_specs}) == 1
 
 
 def test_every_table_of_the_lethevit_paper_has_a_file():

@@ -1,34 +1,36 @@
 """Runs the attacks on each scenario of a sweep, and writes `audit/`."""
 
+import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import torch
-from rich.console import Console
 
 from lethe_ray.audit.findings import COLUMNS, LEAST_SHADOWS, Findings
-from lethe_ray.audit.tasks import Bench
-from lethe_ray.audit.work import Work
+from lethe_ray.audit.jobs import AuditContext, AuditInputs
+from lethe_ray.audit.queue import AuditQueue
+from lethe_ray.config.matrix import ONLY_SCENARIO, SCENARIO_TYPES
+from lethe_ray.config.raw import RawConfig
+from lethe_ray.config.settings import Resources
 from lethe_ray.data.images import ImageSet
-from lethe_ray.distributed.address import check_address, chosen_address
-from lethe_ray.errors import BadValue, InputError, counted
-from lethe_ray.one_shot.scenario import OneShot
-from lethe_ray.records import FORMAT_VERSION, ScenarioEntry, SpeedEntry, SweepFolder, Value
+from lethe_ray.errors import BadValue, InputError, counted, under
+from lethe_ray.executors import Executor, executor_for
+from lethe_ray.methods.method_type import MethodType
+from lethe_ray.report.console import logging_to_stderr
 from lethe_ray.report.html import environment
-from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import to_csv
-from lethe_ray.report.terminal import make_console, shortest
-from lethe_ray.search.cases import ONLY_SCENARIO, SCENARIO_TYPES
-from lethe_ray.search.method_type import MethodType
-from lethe_ray.search.settings import Resources
-from lethe_ray.storage import Folder, file_name
-from lethe_ray.subject import Subject, chosen
-from lethe_ray.training.context import Host
+from lethe_ray.scenarios.one_shot.scenario import OneShot
+from lethe_ray.storage import Folder, file_name, shortest
+from lethe_ray.storage.lease import Lease
+from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder, Value
+from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.tuning.reopen import LoadedScenario, chosen
+from lethe_ray.tuning.results import SweepResults
 
+logger = logging.getLogger(__name__)
 MAX_SHADOWS = 1024
 _PAGE = "index.html"
 _NO_RECIPE = (
@@ -38,12 +40,13 @@ _NO_RECIPE = (
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditRequest:
     scenarios: Sequence[str]
     methods: Sequence[str]
     shadows: int
     relearn_epochs: int
     address: str | None
+    set: Sequence[str]
 
     def __post_init__(self) -> None:
         if self.shadows and (self.shadows % 2 or not LEAST_SHADOWS <= self.shadows <= MAX_SHADOWS):
@@ -54,53 +57,55 @@ class Request:
             raise InputError(f"--relearn-epochs {self.relearn_epochs}: use 0 or more.")
 
 
-def audit(folder: SweepFolder, standings: Standings, request: Request, console: Console) -> None:
-    manifest = standings.manifest
+def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> None:
+    manifest = results.manifest
     scenarios = chosen("--scenario", request.scenarios, [entry.label for entry in manifest.scenarios])
     methods = chosen("--method", request.methods, [method.label for method in manifest.methods])
-    if address := chosen_address(request.address):
-        check_address(address)
-    host = Host(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    executor, runtime = _executor(manifest, request), WorkerRuntime.on_best_device()
     for entry in (entry for entry in manifest.scenarios if entry.label in scenarios):
         if entry.settings.get("type") == "continual":
             raise InputError("audit is for one-shot and deletion sweeps. A continual sweep has no forget set.")
-        subject = Subject.open(folder, standings, entry, methods, host)
-        several, scenario, notes = len(manifest.scenarios) > 1, subject.scenario, list(subject.notes)
-        models = subject.references | subject.winners
-        bench = Bench.of(scenario, subject.seed, {name: model.serialise() for name, model in models.items()})
+        loaded = LoadedScenario.open(folder, results, entry, methods, runtime)
+        several, scenario, notes = len(manifest.scenarios) > 1, loaded.scenario, list(loaded.notes)
+        models = loaded.references | loaded.winners
+        inputs = AuditInputs.of(scenario, loaded.seed, {name: model.serialise() for name, model in models.items()})
         training = scenario.training if isinstance(scenario, OneShot) else None
-        if request.shadows and not (training and len(bench.unseen)):
+        if request.shadows and not (training and len(inputs.unseen)):
             notes.append("U-LiRA needs test images of the forgotten images' classes." if training else _NO_RECIPE)
-        shadows = request.shadows if training and len(bench.unseen) else 0
-        winners = {name: _winner(folder, standings, entry, name) for name in subject.winners if shadows}
+        shadows = request.shadows if training and len(inputs.unseen) else 0
+        winners = {name: _winner(folder, results, entry, name) for name in loaded.winners if shadows}
         target = folder.audit / file_name(entry.label) if several else folder.audit
-        work = Work(folder.audit / "pieces", bench, training, winners, shadows, request.relearn_epochs)
+        context = AuditContext({}, folder, ReferenceCache(folder.audit), manifest.id, inputs)
+        queue = AuditQueue(context, training, winners, shadows, request.relearn_epochs)
         title = f"{manifest.name}, {entry.label}" if several else manifest.name
-        counts = f"{len(bench.forget):,} forgotten and {len(bench.unseen):,} unseen images"
-        console.print(f"{title}: seed {subject.seed}, with {counts}")
-        asked = manifest.speed or SpeedEntry()
-        resources = Resources(precision=entry.precision or asked.precision, compile=asked.compile)
-        _do(work, folder, resources, address)
-        test = ImageSet.on(host.device, scenario.dataset.test)
-        findings = Findings.of(work, models, test, scenario.dataset.class_names)
+        counts = f"{len(inputs.forget):,} forgotten and {len(inputs.unseen):,} unseen images"
+        logger.info("%s: seed %d, with %s", title, loaded.seed, counts)
+        if queue.jobs:
+            with logging_to_stderr(), Lease(folder.audit).held() as lease:
+                logger.info("To do: %s", counted(len(queue.jobs), "job"))
+                executor.run(queue, lease)
+        test = ImageSet.on(runtime.device, scenario.dataset.test)
+        findings = Findings.of(queue, models, test, scenario.dataset.class_names)
         cells = pd.DataFrame(
             {name: [_cell(name, value) for value in column] for name, column in findings.models.items()}
         )
-        facts = {"title": title, "counts": counts, "seed": subject.seed, "notes": notes, "columns": COLUMNS}
+        facts = {"title": title, "counts": counts, "seed": loaded.seed, "notes": notes, "columns": COLUMNS}
         page = environment().get_template("audit.html.jinja").render(findings=findings, cells=cells, **facts)
         target.write("audit.csv", to_csv(findings.models.assign(format_version=FORMAT_VERSION)))
         target.write("files.csv", to_csv(findings.files))
         target.write(_PAGE, page.encode())
-        console.print(cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes), sep="\n")
-        console.print("This is approximate unlearning. An attack that fails is evidence, not a guarantee.")
-        console.print(f"Page: {shortest(target.path(_PAGE))}")
+        logger.info(
+            "\n".join([cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes)])
+        )
+        logger.info("This is approximate unlearning. An attack that fails is evidence, not a guarantee.")
+        logger.info("Page: %s", shortest(target.path(_PAGE)))
 
 
 def _winner(
-    folder: SweepFolder, standings: Standings, entry: ScenarioEntry, label: str
+    folder: SweepFolder, results: SweepResults, entry: ScenarioEntry, label: str
 ) -> tuple[MethodType, dict[str, Value]]:
     """A user's own method comes from the copy beside its export, which is the code that ran."""
-    winner = standings.winner(entry.key, label)
+    winner = results.winner(entry.key, label)
     assert winner is not None
     run = winner.runs[0]
     export = (folder.best if entry.label == ONLY_SCENARIO else folder.best / file_name(entry.label)) / file_name(label)
@@ -108,29 +113,30 @@ def _winner(
         with tempfile.TemporaryDirectory() as place:
             for name in (name for name in export.files() if name.endswith(".py")):
                 Folder(place).write(name, export.read(name))
-            kind = MethodType.named(run.type, SCENARIO_TYPES[entry.settings["type"]], [Path(place)])
+            kind = MethodType.named(run.type, SCENARIO_TYPES[entry.settings["type"]].method_base, [Path(place)])
     except BadValue as error:
         raise InputError(f"the code of {label} is not in best/ ({error}). Run the sweep again to export it.") from error
     if kind.code != run.code:
-        raise InputError(f"the code of {label} in best/ has changed. Run the sweep again to export it.")
+        raise InputError(f"the code of {label} has changed since it ran. Run the sweep again to export it.")
     return kind, run.params
 
 
-def _do(work: Work, folder: SweepFolder, resources: Resources, address: str | None) -> None:
-    if not (tasks := work.to_do()):
-        return
-    from lethe_ray.distributed.noise import diverted
-
-    with diverted(folder.root) as user:
-        from lethe_ray.distributed.cluster import connected
-        from lethe_ray.distributed.tasks import run_tasks
-
-        say = make_console(user).print
-        say(f"To do: {counted(len(tasks), 'task')}")
-        with connected(address) as cluster, closing(run_tasks(cluster, resources, tasks, work.bench, say)) as results:
-            for count, (place, figures) in enumerate(results, start=1):
-                work.store(tasks[place], figures)
-                say(f"{tasks[place].title}: done  [{count} of {len(tasks)}]")
+def _executor(manifest: Manifest, request: AuditRequest) -> Executor:
+    """Use the sweep's `resources`, or the default sizes if those do not fit this machine."""
+    stored = (manifest.resources or {}) | {"workers_per_trial": 1}
+    raw = RawConfig({"resources": dict(stored)}, "the audit").apply(request.set)
+    with raw.with_source_location():
+        if others := raw.values.keys() - {"resources"}:
+            raise BadValue((others.pop(),), "an audit can change only `resources`. Leave it out.")
+        with under("resources"):
+            resources = Resources.parse(raw.values.get("resources"))
+        try:
+            return executor_for(resources, request.address)
+        except BadValue as error:
+            if request.set or error.key[-1] == "runner":
+                raise
+            logger.info("Note: the sweep's resources do not fit this machine, so the audit uses the defaults.")
+            return executor_for(resources.model_copy(update={"cpus_per_trial": 1, "gpus_per_trial": None}), None)
 
 
 def _cell(name: object, value: object) -> str:

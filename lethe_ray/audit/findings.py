@@ -9,12 +9,11 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
-from lethe_ray.audit import lira
-from lethe_ray.audit.work import Work
+from lethe_ray.audit.queue import AuditQueue
 from lethe_ray.data.images import ImageSet
+from lethe_ray.evaluation import lira
+from lethe_ray.evaluation.one_shot import ORIGINAL, Predictions
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.one_shot.forgetting import ORIGINAL
-from lethe_ray.one_shot.metrics import Predictions
 from lethe_ray.training.loop import predict
 
 LEAST_SHADOWS = 4
@@ -40,10 +39,10 @@ class Findings:
     sentences: list[str]
 
     @classmethod
-    def of(cls, work: Work, models: Mapping[str, Classifier], test: ImageSet, names: list[str]) -> "Findings":
-        bench = work.bench
-        candidates, count = bench.pool(test.rows.device)[bench.candidates], len(bench.forget)
-        labels = bench.images.labels[bench.forget]
+    def of(cls, queue: AuditQueue, models: Mapping[str, Classifier], test: ImageSet, names: list[str]) -> "Findings":
+        inputs = queue.inputs
+        candidates, count = ImageSet.on(test.rows.device, inputs.images)[inputs.candidates], len(inputs.forget)
+        labels = inputs.images.labels[inputs.forget]
         alike = test[torch.isin(test.labels, candidates.labels).nonzero()[:, 0]]
         rows, files = [], []
         for name, model in models.items():
@@ -51,33 +50,33 @@ class Findings:
             own = lira.margins(logits, candidates.labels)
             row: dict[str, Any] = {"model": name}
             row["forget_acc"] = Predictions.of(logits[:count], candidates.labels[:count]).accuracy
-            scores = pd.DataFrame({"model": name, "image": [bench.images.ids[one] for one in bench.forget]})
+            scores = pd.DataFrame({"model": name, "image": [inputs.images.ids[one] for one in inputs.forget]})
             scores["class"], scores["confidence"] = [names[label] for label in labels], expit(own[:count])
             if len(alike):
                 others = lira.margins(predict(model, alike), alike.labels)
                 scores["percentile"] = lira.percentiles(own[:count], labels, others, alike.labels.cpu().numpy())
                 row["percentile"] = scores["percentile"].mean()
             # Retrain never saw the images, so the attack that finds them in the Original should fail on it.
-            if len(shadows := work.shadow_margins(name if name in work.methods else ORIGINAL)) >= LEAST_SHADOWS:
-                members = np.array([lira.memberships(number, len(own), bench.seed) for number in shadows])
+            if len(shadows := queue.shadow_margins(name if name in queue.methods else ORIGINAL)) >= LEAST_SHADOWS:
+                members = np.array([lira.memberships(number, len(own), inputs.seed) for number in shadows])
                 ratios = lira.log_ratios(own, np.array(list(shadows.values())), members)
                 success = lira.Success.of(ratios, np.arange(len(own)) < count)
                 row |= {"auc": success.auc, "shadows": len(shadows)}
                 row |= {f"tpr_at_{rate:g}": found for rate, found in success.true_positive_rates.items()}
                 scores["membership"] = expit(ratios[:count])
-            if relearned := work.relearned(name):
+            if relearned := queue.relearned(name):
                 row["relearning_rate"] = rate = max(relearned, key=lambda rate: relearned[rate][0])
                 row |= dict(zip(("relearned_acc", "relearned_unseen_acc"), relearned[rate], strict=False))
             rows.append(row)
             files.append(scores)
         table = pd.DataFrame(rows, columns=["model", *(name for name in COLUMNS if any(name in row for row in rows))])
-        return cls(table, pd.concat(files, ignore_index=True), _sentences(rows, work))
+        return cls(table, pd.concat(files, ignore_index=True), _sentences(rows, queue))
 
 
-def _sentences(rows: list[dict[str, Any]], work: Work) -> list[str]:
-    if not work.shadows:
+def _sentences(rows: list[dict[str, Any]], queue: AuditQueue) -> list[str]:
+    if not queue.shadows:
         return []
-    margin = lira.chance_margin(len(work.bench.forget), len(work.bench.unseen))
+    margin = lira.chance_margin(len(queue.inputs.forget), len(queue.inputs.unseen))
     found = [row["model"] for row in rows if row.get("auc", 0) > 0.5 + margin]
     hidden = [row["model"] for row in rows if row.get("auc", 1) <= 0.5 + margin]
     failed = [row["model"] for row in rows if "auc" not in row]
@@ -87,6 +86,6 @@ def _sentences(rows: list[dict[str, Any]], work: Work) -> list[str]:
     sentences.append(f"Guessing gives an AUC of 0.5 ± {margin:.3f} on these images, 19 times in 20.")
     if ORIGINAL in hidden:
         sentences.append("It fails on the Original too, so its failure on a winner shows nothing.")
-    if work.shadows < lira.OWN_VARIANCE_FROM:
-        sentences.append(f"With {work.shadows} shadow models it is weaker than the published attack, which has 256.")
+    if queue.shadows < lira.OWN_VARIANCE_FROM:
+        sentences.append(f"With {queue.shadows} shadow models it is weaker than the published attack, which has 256.")
     return sentences

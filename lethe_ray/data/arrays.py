@@ -1,6 +1,5 @@
 """Labelled images in host memory."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from lethe_ray.data import cache
 from lethe_ray.errors import BadValue, suggest
-from lethe_ray.storage import digest
+from lethe_ray.storage import digest, hash_array
 
 Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -68,10 +67,6 @@ class Images:
 
     def fingerprint(self) -> str:
         return digest([self.pixels.shape, hash_array(self.pixels), hash_array(self.labels)])
-
-
-def hash_array(array: NDArray[np.generic]) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:

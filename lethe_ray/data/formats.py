@@ -95,11 +95,14 @@ def _idx_array(path: Path) -> NDArray[np.uint8]:
 
 
 def read_svhn(files: list[Path]) -> Source:
-    from scipy.io import loadmat
+    from scipy.io import loadmat, matlab
 
     parts = []
     for path, part in zip(files, ("train", "test"), strict=True):
-        content = loadmat(path)
+        try:
+            content = loadmat(path)
+        except matlab.MatReadError as error:
+            raise ValueError(error) from error
         # The files put the image number last, and give the digit 0 the label 10.
         parts.append(checked_listing(content["X"].transpose(3, 0, 1, 2), content["y"] % 10, part))
     return Source(parts[0], parts[1], DIGITS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from lethe_ray.data.lists import Reading, looks_like_an_image, read_list
-from lethe_ray.errors import BadValue, NotThereYet, counted, one_line
+from lethe_ray.errors import BadValue, counted, one_line, require_path
 
 Parts = tuple[str, ...]
 _HEADER = re.compile(r"[^\W\d][^\d./\\]*")
@@ -55,8 +55,7 @@ class Names:
                 self._folders[folded(folder)].setdefault(folder, []).append(row)
 
     def match_file(self, path: Path, known: Callable[[Parts], bool] = lambda parts: False) -> Matches:
-        if not path.is_file():
-            raise NotThereYet((), f"there is no file {path}. Correct the path.")
+        require_path("file", path)
         try:
             return self.match(read_list(path), known)
         except (OSError, ValueError) as error:

@@ -9,18 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import model_validator
-from scipy.io.matlab import MatReadError
 
-from lethe_ray.data import catalog, formats
 from lethe_ray.data.arrays import Images, Integers, Listing, Size, Source, stratified_rows
 from lethe_ray.data.cache import cache_folder
+from lethe_ray.data.distribution import Distribution
 from lethe_ray.data.files import BadFiles
-from lethe_ray.data.folder import read_folder
-from lethe_ray.errors import BadValue, Key, NotDownloadedYet, NotThereYet, one_line
+from lethe_ray.data.registry import NAMED_SOURCES, PATH_SOURCES
+from lethe_ray.errors import BadValue, Key, one_line, require_path, suggest
 from lethe_ray.options import Count, Options
 from lethe_ray.storage import digest
 
@@ -34,12 +33,11 @@ _UNREADABLE = (
     zipfile.BadZipFile,
     tarfile.TarError,
     pickle.UnpicklingError,
-    MatReadError,
 )
 
 
 class DataSpec(Options):
-    name: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "tiny_imagenet"] | None = None
+    name: str | None = None
     root: str | None = None
     npz: str | None = None
     folder: str | None = None
@@ -48,24 +46,24 @@ class DataSpec(Options):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if [self.name, self.npz, self.folder].count(None) != 2:
+        if self.name is not None and self.name not in NAMED_SOURCES:
+            raise BadValue(("name",), f"unknown value. {suggest(self.name, NAMED_SOURCES)}")
+        if sum(getattr(self, key) is not None for key in ("name", *PATH_SOURCES)) != 1:
             raise BadValue(
                 (),
                 "needs exactly one of `name`, `npz` and `folder`, as in {name: digits}. In --set, null removes one.",
             )
-        if self.root is not None and self.name not in catalog.CATALOG:
-            raise BadValue(
-                ("root",), f"has no effect with {self.name or ('npz' if self.npz else 'folder')}. Remove it."
-            )
+        if self.root is not None and not isinstance(NAMED_SOURCES.get(self.name or ""), Distribution):
+            raise BadValue(("root",), f"has no effect with {self.name or self._key}. Remove it.")
         return self
 
     @property
     def class_count(self) -> int | None:
         """Of a named data set, which need not be there yet."""
-        return {None: None, "cifar100": 100, "tiny_imagenet": 200}.get(self.name, 10)
+        return getattr(NAMED_SOURCES[self.name], "classes", 10) if self.name else None
 
     def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        paths = {key: locate(("data", key), path) for key in ("root", "npz", "folder") if (path := getattr(self, key))}
+        paths = {key: locate(("data", key), path) for key in ("root", *PATH_SOURCES) if (path := getattr(self, key))}
         return self.model_copy(update=paths)
 
     def open(self, *, download: bool) -> "Selection":
@@ -86,36 +84,34 @@ class DataSpec(Options):
             cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error)
             cause = str(error) if isinstance(error, BadFiles) else cause
             if self.name is None:
-                raise BadValue(("npz" if self.folder is None else "folder",), f"cannot be used: {cause}.") from error
+                raise BadValue((self._key,), f"cannot be used: {cause}.") from error
             raise BadValue(
                 ("root",) if self.root else ("name",),
                 f"cannot read {self.name} from {self.root or cache_folder()}: {cause}. "
                 "Replace the files with the official ones.",
             ) from error
 
+    def check_paths(self) -> None:
+        """Raise `NotThereYet` if a path leads nowhere. It reads no data."""
+        if self.name is None:
+            require_path(PATH_SOURCES[self._key][0], getattr(self, self._key), self._key)
+        elif (
+            self.root
+            and isinstance(source := NAMED_SOURCES[self.name], Distribution)
+            and not source.find(Path(self.root))
+        ):
+            source.open(self.name, self.root, download=False)  # raises, and says where to put the files
+
+    @property
+    def _key(self) -> str:
+        return next(key for key in ("name", *PATH_SOURCES) if getattr(self, key) is not None)
+
     def _source(self, download: bool) -> Source:
-        if self.npz is not None:
-            if not Path(self.npz).is_file():
-                raise NotThereYet(("npz",), f"there is no file {self.npz}. Correct the path.")
-            return formats.read_npz(Path(self.npz))
-        if self.folder is not None:
-            if not Path(self.folder).is_dir():
-                raise NotThereYet(("folder",), f"there is no folder {self.folder}. Correct the path.")
-            return read_folder(Path(self.folder))
-        if self.name not in catalog.CATALOG:
-            return formats.read_digits()
-        distribution = catalog.CATALOG[self.name]
-        root = Path(self.root) if self.root else cache_folder()
-        if download and not self.root and not distribution.find(root):
-            distribution.download(root)
-        if files := distribution.find(root):
-            return distribution.read(files)
-        if not self.root:
-            raise NotDownloadedYet(("name",), f"is not there yet. The sweep will download it to {root}.")
-        raise NotThereYet(
-            ("root",),
-            f"{self.name} is not in {root}. {distribution.where_to_put(root)}, or remove `root` to have it downloaded.",
-        )
+        self.check_paths()
+        if self.name is None:
+            return PATH_SOURCES[self._key][1](Path(getattr(self, self._key)))
+        source = NAMED_SOURCES[self.name]
+        return source.open(self.name, self.root, download=download) if isinstance(source, Distribution) else source()
 
 
 def _rows(listing: Listing, size: int | None, key: str) -> Integers:

@@ -1,1 +1,1 @@
-"""A model that its owner has trained forgets listed files. There is no Retrain to judge it by."""
+"""A deletion request from end to end: its inputs, the run, the verdict and the receipt."""

@@ -15,13 +15,13 @@ from sklearn.manifold import TSNE
 from torch import Tensor
 
 from lethe_ray.data.images import ImageSet
+from lethe_ray.explain.probe import patch_scores
+from lethe_ray.methods.one_shot.masks import choose_patches, hide_patches
 from lethe_ray.models.attention import patch_grid
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.one_shot.masks import choose_patches, hide_patches
-from lethe_ray.one_shot.probe import patch_scores
 from lethe_ray.options import share_of
 from lethe_ray.report.pictures import Picture, drawing
-from lethe_ray.training.loop import INFERENCE_BATCH
+from lethe_ray.training.recipe import INFERENCE_BATCH
 
 TSNE_FORGET, TSNE_RETAIN, TSNE_CLASSES = 200, 800, 10
 

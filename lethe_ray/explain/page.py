@@ -1,6 +1,7 @@
 """Writes `explain/`: for each scenario the probe's table, the pictures, and a page with all of them."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,27 +9,28 @@ import torch
 
 from lethe_ray.errors import BadValue, InputError
 from lethe_ray.explain import figures
+from lethe_ray.explain.probe import probe
+from lethe_ray.methods.one_shot.masks import check_ratio, maskable_grid
 from lethe_ray.models.attention import PatchGrid
-from lethe_ray.one_shot.masks import check_ratio, maskable_grid
-from lethe_ray.one_shot.probe import probe
 from lethe_ray.options import share_of
-from lethe_ray.records import SweepFolder
 from lethe_ray.report.html import environment
 from lethe_ray.report.pictures import Picture
-from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import to_csv
-from lethe_ray.report.terminal import shortest
-from lethe_ray.storage import file_name
-from lethe_ray.subject import Subject, chosen
-from lethe_ray.training.context import Host, derive_seed
+from lethe_ray.storage import file_name, shortest
+from lethe_ray.storage.records import SweepFolder
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.seeds import derive_seed
+from lethe_ray.tuning.reopen import LoadedScenario, chosen
+from lethe_ray.tuning.results import SweepResults
 
+logger = logging.getLogger(__name__)
 PAPER_RATIOS = 0.05, 0.1, 0.2, 0.3
 MAX_IMAGES = 12
 _PAGE = "index.html"
 
 
 @dataclass(frozen=True)
-class Request:
+class ExplainRequest:
     """An empty list asks for all that there are, or for the paper's ratios."""
 
     scenarios: Sequence[str]
@@ -44,56 +46,56 @@ class Request:
                 raise InputError(f"--ratios {ratio}: use a share above 0 and up to 1, such as 0.05 for 5%.")
 
 
-def explain(folder: SweepFolder, standings: Standings, request: Request, say: Callable[[str], None]) -> None:
-    manifest = standings.manifest
+def explain(folder: SweepFolder, results: SweepResults, request: ExplainRequest) -> None:
+    manifest = results.manifest
     scenarios = chosen("--scenario", request.scenarios, [entry.label for entry in manifest.scenarios])
     methods = chosen("--method", request.methods, [method.label for method in manifest.methods])
-    host = Host(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    runtime = WorkerRuntime.on_best_device()
     for entry in (entry for entry in manifest.scenarios if entry.label in scenarios):
         if entry.settings.get("type") == "deletion":
             raise InputError("explain would store pixels of the deleted images. Use lethe-ray audit on this sweep.")
         if entry.settings.get("type") != "one_shot":
             raise InputError("explain is for one-shot sweeps. A continual sweep's heat maps are in its report.html.")
-        subject = Subject.open(folder, standings, entry, methods, host)
+        loaded = LoadedScenario.open(folder, results, entry, methods, runtime)
         several = len(manifest.scenarios) > 1
         title = f"{manifest.name}, {entry.label}" if several else manifest.name
-        say(f"{title}: seed {subject.seed}, with all {len(subject.parts['test']):,} {subject.split} images")
+        logger.info(f"{title}: seed {loaded.seed}, with all {len(loaded.parts['test']):,} {loaded.split} images")
         target = folder.explain / file_name(entry.label) if several else folder.explain
-        for name, content in _files(subject, title, request, say).items():
+        for name, content in _files(loaded, title, request).items():
             target.write(name, content)
-        say(f"Page: {shortest(target.path(_PAGE))}")
+        logger.info(f"Page: {shortest(target.path(_PAGE))}")
 
 
-def _files(subject: Subject, title: str, request: Request, say: Callable[[str], None]) -> dict[str, bytes]:
-    names, notes = subject.scenario.dataset.class_names, list(subject.notes)
-    models = [*subject.references.items(), *subject.winners.items()]
-    torch.manual_seed(derive_seed(subject.seed, "explain"))
-    shown = subject.parts["forget"].sample(request.images)
-    sample = figures.tsne_sample(subject.parts["forget"], subject.parts["retain"])
+def _files(loaded: LoadedScenario, title: str, request: ExplainRequest) -> dict[str, bytes]:
+    names, notes = loaded.scenario.dataset.class_names, list(loaded.notes)
+    models = [*loaded.references.items(), *loaded.winners.items()]
+    torch.manual_seed(derive_seed(loaded.seed, "explain"))
+    shown = loaded.parts["forget"].sample(request.images)
+    sample = figures.tsne_sample(loaded.parts["forget"], loaded.parts["retain"])
     pictures: dict[str, Picture] = {}
     table = None
     try:
         with torch.device("meta"):
-            grid = maskable_grid(subject.scenario.blueprint.empty())
+            grid = maskable_grid(loaded.scenario.factory.build_on_meta())
     except BadValue as error:
         notes.append(f"Only t-SNE is shown, because {error}")
     else:
         ratios = _ratios(request.ratios, grid, notes)
         table = pd.DataFrame(
             {"model": name} | row
-            for name, model in reversed(subject.references.items())
-            for row in probe(model, subject.parts, ratios, subject.seed)
+            for name, model in reversed(loaded.references.items())
+            for row in probe(model, loaded.parts, ratios, loaded.seed)
         )
-        say(table.to_string(index=False, float_format="{:.2f}".format, formatters={"ratio": "{:g}".format}))
+        logger.info(table.to_string(index=False, float_format="{:.2f}".format, formatters={"ratio": "{:g}".format}))
         pictures["masked"] = figures.masked_images(models[0][1], shown, names, ratios)
         pictures["attention"] = figures.attention_maps(models, shown, names)
     for note in notes:
-        say(f"Note: {note}")
+        logger.info(f"Note: {note}")
     pictures["tsne"] = figures.tsne(models, *sample, names)
     page = environment().get_template("explain.html.jinja")
     rows = [] if table is None else table.to_dict("records")
     files = {f"{name}.png": picture.png for name, picture in pictures.items()}
-    files[_PAGE] = page.render(title=title, subject=subject, notes=notes, rows=rows, pictures=pictures).encode()
+    files[_PAGE] = page.render(title=title, loaded=loaded, notes=notes, rows=rows, pictures=pictures).encode()
     return files if table is None else files | {"probe.csv": to_csv(table)}
 
 

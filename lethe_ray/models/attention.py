@@ -11,12 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lethe_ray.errors import NoPatchAttention
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.from_transformers import TransformersClassifier
-
-
-class NoPatchAttention(ValueError):
-    """The model is not a transformer whose last block attends over one grid of patches."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,10 @@ def patch_grid(model: Classifier) -> PatchGrid:
 
 
 @lru_cache(maxsize=8)
-def checked_patch_grid(skeleton: Classifier) -> PatchGrid:
+def checked_patch_grid(meta_model: Classifier) -> PatchGrid:
     """The grid of a model on the meta device, after trying that its patches can be scored."""
-    outputs_and_patch_scores(skeleton, torch.zeros(1, *skeleton.input_shape, device="meta"))
-    return patch_grid(skeleton)
+    outputs_and_patch_scores(meta_model, torch.zeros(1, *meta_model.input_shape, device="meta"))
+    return patch_grid(meta_model)
 
 
 def outputs_and_patch_scores(model: Classifier, images: Tensor, *, features: bool = False) -> tuple[Tensor, Tensor]:

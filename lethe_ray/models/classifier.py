@@ -2,19 +2,19 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lethe_ray.data.arrays import hash_array
-from lethe_ray.models import lean, products
-from lethe_ray.records import FORMAT_VERSION
-from lethe_ray.storage import digest
+from lethe_ray.models import fast_vit, onednn_linear
+from lethe_ray.storage import digest, hash_array
+from lethe_ray.storage.records import FORMAT_VERSION
 
 
 class Classifier(nn.Module):
@@ -23,17 +23,17 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
     training_dtype: torch.dtype | None = None
-    training_block: lean.BlockRunner | None = None
+    training_block: fast_vit.BlockRunner | None = None
     """`training/speed.py` sets these two for the length of an epoch."""
 
-    def __init__(self, network: nn.Module, blueprint: "Blueprint") -> None:
+    def __init__(self, network: nn.Module, factory: "ModelFactory") -> None:
         super().__init__()
         self.network = network
-        self.architecture = blueprint.architecture
-        self.input_shape = blueprint.input_shape
-        self.classes = blueprint.classes
-        self.register_buffer("mean", torch.tensor(blueprint.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(blueprint.std).view(-1, 1, 1), persistent=False)
+        self.architecture = factory.architecture
+        self.input_shape = factory.input_shape
+        self.classes = factory.classes
+        self.register_buffer("mean", torch.tensor(factory.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(factory.std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self._pass(images, features=False)
@@ -47,14 +47,14 @@ class Classifier(nn.Module):
         if self.training and self.training_dtype:
             with torch.autocast(inputs.device.type, self.training_dtype):
                 return self._outputs(inputs, features=features).float()
-        with nullcontext() if self.training_block else products.quickest(inputs.device):
+        with nullcontext() if self.training_block else onednn_linear.fastest_linear(inputs.device):
             return self._outputs(inputs, features=features)
 
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
         network: Any = self.network
         tokens: Tensor | None
-        if lean.applies(network):
-            tokens = lean.head_tokens(network, inputs, self.training_block if self.training else None)
+        if fast_vit.applies(network):
+            tokens = fast_vit.head_tokens(network, inputs, self.training_block if self.training else None)
         else:
             tokens = network.forward_features(inputs) if features else None
         outputs: Tensor = network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features)
@@ -67,7 +67,7 @@ class Classifier(nn.Module):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelFactory:
     architecture: str
     args: dict[str, Any]
     classes: int
@@ -83,13 +83,13 @@ class Blueprint:
 
     def build(self) -> Classifier:
         """The model before training, drawn from torch's global random state."""
-        model = self.empty()
+        model = self.build_uninitialized()
         start = model.network.state_dict() | {name: torch.tensor(array) for name, array in self.pretrained.items()}
         model.network.load_state_dict(start)
         return model
 
     def restore(self, weights: bytes) -> Classifier:
-        model = self.empty()
+        model = self.build_uninitialized()
         model.network.load_state_dict(safetensors.torch.load(weights))
         return model
 
@@ -107,8 +107,7 @@ class Blueprint:
             "crop_pct": 1.0,
             "crop_mode": "squash",
         }
-        with torch.device("meta"):
-            own = getattr(self.empty().network, "pretrained_cfg", {})
+        own = getattr(self.build_on_meta().network, "pretrained_cfg", {})
         structure = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
         config = {
             "architecture": self.architecture,
@@ -120,7 +119,17 @@ class Blueprint:
         }
         return json.dumps(config, indent=1).encode()
 
-    def empty(self) -> Classifier:
+    def with_weights(self, tensors: Mapping[str, Tensor]) -> Self:
+        """Return a copy whose models start from these tensors, in single precision."""
+        arrays = {name: (one.float() if one.is_floating_point() else one).numpy() for name, one in tensors.items()}
+        return replace(self, pretrained=arrays)
+
+    def build_on_meta(self) -> Classifier:
+        """Return the model in evaluation mode without memory behind its tensors, which is enough to check shapes."""
+        with torch.device("meta"):
+            return self.build_uninitialized().to("meta").eval()
+
+    def build_uninitialized(self) -> Classifier:
         """With no weights loaded, so it can be made on the meta device."""
         return Classifier(create_network(self.architecture, num_classes=self.classes, **self.args), self)
 

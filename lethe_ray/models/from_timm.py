@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,13 +16,12 @@ from PIL import Image
 from torch import nn
 
 from lethe_ray.data.arrays import Pixels
-from lethe_ray.errors import BadValue, NotThereYet, one_line, suggest
+from lethe_ray.errors import BadValue, NotThereYet, one_line, require_path, suggest
 from lethe_ray.models import hub
-from lethe_ray.models.classifier import Blueprint, create_network
-from lethe_ray.models.trained import Tensors, TrainedModel, as_arrays, checksums
+from lethe_ray.models.classifier import ModelFactory, create_network
+from lethe_ray.models.spec import LOCAL, ModelSpec
+from lethe_ray.models.trained import Tensors, TrainedModel, checksums
 from lethe_ray.models.weight_file import BadWeights, WeightFormat, in_folder, read_weights
-
-LOCAL = "local-dir:"
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,14 @@ class TimmModel:
     args: dict[str, Any]
     checkpoint: str | None
 
-    def outline(self, classes: int) -> Blueprint:
-        return self._outline(classes)[0]
+    @classmethod
+    def claim(cls, spec: ModelSpec, folder: Path | None) -> Self:
+        if spec.input_size:
+            raise BadValue(("input_size",), "is for transformers models. For a timm ViT, use args: {img_size: N}.")
+        return cls(f"{LOCAL}{folder}" if folder else spec.name, spec.args, spec.checkpoint)
+
+    def untrained(self, classes: int) -> ModelFactory:
+        return self._untrained(classes)[0]
 
     def tensors(self, download: bool) -> Tensors:
         """To start training from, with the head that they came with."""
@@ -40,7 +45,7 @@ class TimmModel:
             return self._checked(Path(self.checkpoint))[1]
         source = {} if self._folder else self._weights_source(download)
         misfit = f"the weights of {self.name} do not fit this model"
-        fix = "Remove the args that change its shape, or set it to false."
+        fix = "Remove the args that change its shape."
         states = []
         for seed in (0, 1):
             with torch.random.fork_rng(devices=[]):
@@ -66,13 +71,13 @@ class TimmModel:
         with self._reading():
             path = in_folder(self._folder) if self._folder else Path(self.checkpoint or "")
         classes, tensors, stored_as = self._checked(path)
-        blueprint, network = self._outline(classes)
+        factory, network = self._untrained(classes)
         own: Any = network.pretrained_cfg
         geometry = {key: own[key] for key in ("interpolation", "crop_pct", "crop_mode") if own.get(key)}
-        transform = create_transform(blueprint.input_shape, mean=blueprint.mean, normalize=False, **geometry)
+        transform = create_transform(factory.input_shape, mean=factory.mean, normalize=False, **geometry)
         beside = {"config.json": (self._folder / "config.json").read_bytes()} if self._folder else {}
         return TrainedModel(
-            replace(blueprint, pretrained=as_arrays(tensors)),
+            factory.with_weights(tensors),
             {name: value.dtype for name, value in tensors.items()},
             _labels(own.get("label_names")) if self._folder else None,
             partial(_transformed, transform),
@@ -86,7 +91,7 @@ class TimmModel:
         return Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
 
     def _published(self) -> dict[str, Any]:
-        return getattr(self._outline(classes=2)[1], "pretrained_cfg", {})
+        return getattr(self._untrained(classes=2)[1], "pretrained_cfg", {})
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -97,14 +102,13 @@ class TimmModel:
 
     def _checked(self, path: Path) -> tuple[int, Tensors, WeightFormat]:
         """The number of classes, and the tensors, which must be exactly those of the architecture."""
-        if not path.is_file():
-            raise NotThereYet(("checkpoint",), f"there is no file {path}. Correct the path.")
+        require_path("file", path, "checkpoint")
         with self._reading():
             tensors, stored_as = read_weights(path)
             heads = self._published().get("classifier") or "head"
             head = tensors.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
             classes = len(head) if head is not None and head.ndim else 0
-            if misfits := _misfits(self._outline(classes)[1].state_dict(), tensors):
+            if misfits := _misfits(self._untrained(classes)[1].state_dict(), tensors):
                 more = f", and {len(misfits) - 3} more" if len(misfits) > 3 else ""
                 raise BadWeights(
                     f"the weights do not fit {self.name}: {'; '.join(misfits[:3])}{more}. "
@@ -112,7 +116,7 @@ class TimmModel:
                 )
         return classes, tensors, stored_as
 
-    def _outline(self, classes: int) -> tuple[Blueprint, nn.Module]:
+    def _untrained(self, classes: int) -> tuple[ModelFactory, nn.Module]:
         from timm.models import get_model_input_config
 
         architecture, args = self._architecture()
@@ -126,7 +130,7 @@ class TimmModel:
         if getattr(logits, "ndim", None) != 2 or (classes and logits.shape[1] != classes):
             raise BadValue(("args",), "this model does not give one row of logits for each image. Choose a classifier.")
         own = getattr(network, "pretrained_cfg", {})
-        return Blueprint(architecture, args, classes, tuple(shape), tuple(own["mean"]), tuple(own["std"])), network
+        return ModelFactory(architecture, args, classes, tuple(shape), tuple(own["mean"]), tuple(own["std"])), network
 
     def _architecture(self) -> tuple[str, dict[str, Any]]:
         import timm
@@ -135,6 +139,12 @@ class TimmModel:
             architecture = self.name.partition(".")[0]
             if not timm.is_model(architecture):
                 raise BadValue(("name",), f"timm has no such model. {suggest(architecture, timm.list_models())}")
+            if "." in self.name.rstrip(".") and self.name not in (
+                tagged := timm.list_models(f"{architecture}.*", include_tags=True)
+            ):
+                raise BadValue(
+                    ("name",), f"timm has no such pretrained tag. {suggest(self.name, tagged or [architecture])}"
+                )
             return architecture, dict(self.args)
         try:
             config = json.loads((self._folder / "config.json").read_bytes())
@@ -155,7 +165,7 @@ class TimmModel:
             known = inspect.signature(VisionTransformer).parameters.keys() - {unknown[1]}
             hint = suggest(unknown[1], sorted(known)) if self.name.startswith(("vit", "deit")) else "Remove it."
             return BadValue(("args", unknown[1]), f"{self.name} takes no such argument. {hint}")
-        key = "args" if self.args and "pretrained tag" not in str(error) else "name"
+        key = "args" if self.args else "name"
         return BadValue((key,), f"timm cannot build and run this model ({one_line(error)}). Correct the {key}.")
 
     def _weights_source(self, download: bool) -> dict[str, Any]:
@@ -166,7 +176,7 @@ class TimmModel:
         repository, name = own.get("hf_hub_id"), "model.safetensors"
         if not repository or own.get("hf_hub_filename"):
             if not (repository or own.get("url")):
-                raise BadValue(("pretrained",), f"timm has no weights for {self.name}. Set it to false.")
+                raise BadValue(("pretrained",), f"timm has no weights for {self.name}. Choose another model.")
             if not download:
                 raise NotThereYet(("pretrained",), f"the sweep will have timm fetch the weights of {self.name}.")
             return {}
@@ -181,7 +191,7 @@ class TimmModel:
                     ("pretrained",),
                     f"the download failed ({one_line(error)}). Fetch config.json and {name} from "
                     f"https://huggingface.co/{repository}, put them in a folder, "
-                    f"and set scenario.model.name to {LOCAL}FOLDER.",
+                    f"and give {LOCAL}FOLDER as the name.",
                 ) from error
         return {"pretrained_cfg_overlay": {"file": path, "custom_load": False}}
 

@@ -4,10 +4,10 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -16,9 +16,10 @@ from torch import Tensor
 
 from lethe_ray.data.arrays import Pixels
 from lethe_ray.errors import BadValue, one_line, suggest
-from lethe_ray.models.classifier import Blueprint, Classifier
-from lethe_ray.models.trained import Tensors, TrainedModel, as_arrays, checksums
-from lethe_ray.records import FORMAT_VERSION
+from lethe_ray.models.classifier import Classifier, ModelFactory
+from lethe_ray.models.spec import ModelSpec
+from lethe_ray.models.trained import Tensors, TrainedModel, checksums
+from lethe_ray.storage.records import FORMAT_VERSION
 
 _WITH_TEACHER = "DeiTForImageClassificationWithTeacher"
 _CLASSIFIERS = {kind.lower(): f"{kind}ForImageClassification" for kind in ("ViT", "DeiT", "Swin", "Dinov2")}
@@ -34,13 +35,6 @@ _ABOUT_THE_FILE = (
 )
 
 
-def is_transformers_folder(folder: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        config = json.loads((folder / _CONFIG).read_bytes())
-        return "model_type" in config and "architecture" not in config
-    return False
-
-
 class TransformersClassifier(Classifier):
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
         given: list[Tensor] = []
@@ -53,10 +47,10 @@ class TransformersClassifier(Classifier):
 
 
 @dataclass(frozen=True)
-class TransformersBlueprint(Blueprint):
+class TransformersFactory(ModelFactory):
     """Its `architecture` is a class of transformers, and its `args` are that class's configuration."""
 
-    def empty(self) -> Classifier:
+    def build_uninitialized(self) -> Classifier:
         with _library() as transformers:
             kind = getattr(transformers, self.architecture)
             return TransformersClassifier(kind(kind.config_class(**self.args, num_labels=self.classes)), self)
@@ -78,7 +72,7 @@ class TransformersBlueprint(Blueprint):
 
     def saved(self, tensors: Tensors) -> dict[str, bytes]:
         """By the library itself, since its names for tensors in a file are not those in memory."""
-        network: Any = self.empty().network
+        network: Any = self.build_uninitialized().network
         network.load_state_dict(tensors, assign=True)
         with tempfile.TemporaryDirectory() as folder, _library():
             network.save_pretrained(folder)
@@ -91,7 +85,15 @@ class TransformersModel:
     args: dict[str, Any]
     input_size: int | None
 
-    def outline(self, classes: int) -> Blueprint:
+    @classmethod
+    def claim(cls, spec: ModelSpec, folder: Path | None) -> Self | None:
+        with suppress(OSError, ValueError, TypeError):
+            config = json.loads((folder / _CONFIG).read_bytes()) if folder else {}
+            if folder and "model_type" in config and "architecture" not in config:
+                return cls(folder, spec.args, spec.input_size)
+        return None
+
+    def untrained(self, classes: int) -> ModelFactory:
         config = self._config()
         kind = _CLASSIFIERS[config["model_type"]]
         if _WITH_TEACHER in (config.get("architectures") or ()):
@@ -99,14 +101,14 @@ class TransformersModel:
         processor, channels = self._processor(), config.get("num_channels", 3)
         shape = (channels, self.input_size, self.input_size) if self.input_size else _shape(processor, channels)
         args = {key: value for key, value in config.items() if key not in _ABOUT_THE_FILE}
-        blueprint = TransformersBlueprint(kind, args, classes, shape, *_normalisation(processor))
+        factory = TransformersFactory(kind, args, classes, shape, *_normalisation(processor))
         try:
             with torch.device("meta"):
-                blueprint.empty().network.eval()(torch.zeros(2, *shape))
+                factory.build_on_meta().network(torch.zeros(2, *shape))
         except Exception as error:  # it checks its arguments by using them
             key = "input_size" if self.input_size else "args" if self.args else "name"
             raise BadValue((key,), f"transformers cannot run this model ({one_line(error)}). Correct it.") from error
-        return blueprint
+        return factory
 
     def tensors(self, download: bool) -> Tensors:
         """To start training from. A backbone has no head, and may have layers that a classifier lacks."""
@@ -120,18 +122,18 @@ class TransformersModel:
             raise BadValue(("name",), "this is a backbone without a trained head. Give the fine-tuned classifier.")
         self._refuse(missing, spare)
         tensors, names = network.state_dict(), network.config.id2label
-        blueprint = self.outline(len(names))
-        assert isinstance(blueprint, TransformersBlueprint)
+        factory = self.untrained(len(names))
+        assert isinstance(factory, TransformersFactory)
         beside = {name: (self.folder / name).read_bytes() for name in (_CONFIG, _PREPROCESSOR)}
         files = sorted(self.folder.glob("model*.safetensors")) or sorted(self.folder.glob("pytorch_model*.bin"))
         return TrainedModel(
-            replace(blueprint, pretrained=as_arrays(tensors)),
+            factory.with_weights(tensors),
             {name: value.dtype for name, value in tensors.items()},
             [str(names.get(number, number)) for number in range(len(names))],
             partial(_transformed, self._processor()),
             self.folder,
             checksums(files),
-            partial(_pack, blueprint, beside),
+            partial(_pack, factory, beside),
         )
 
     def _config(self) -> dict[str, Any]:
@@ -157,7 +159,7 @@ class TransformersModel:
             return transformers.AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
 
     def _load(self) -> tuple[Any, list[str], list[str]]:
-        kind = self.outline(classes=2).architecture
+        kind = self.untrained(classes=2).architecture
         with self._reading("the weights") as transformers, torch.random.fork_rng(devices=[]):
             network, found = getattr(transformers, kind).from_pretrained(
                 self.folder, dtype="auto", weights_only=True, output_loading_info=True, **self.args
@@ -224,5 +226,5 @@ def _transformed(processor: Any, image: Image.Image) -> Pixels:
     return pixels
 
 
-def _pack(blueprint: TransformersBlueprint, beside: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
-    return blueprint.saved(tensors) | beside
+def _pack(factory: TransformersFactory, beside: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
+    return factory.saved(tensors) | beside

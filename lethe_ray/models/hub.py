@@ -4,7 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lethe_ray.errors import BadValue, NotDownloadedYet, NotThereYet, one_line
-from lethe_ray.models.weight_file import FOLDER_FILES, LEDGER
+from lethe_ray.models.spec import LEDGER
+from lethe_ray.models.weight_file import FOLDER_FILES
 
 _CONFIGS = ["config.json", "preprocessor_config.json"]
 _SAFE_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]

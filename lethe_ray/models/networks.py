@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import nn
 
-NetworkName = Literal["dnn1", "dnn2", "cnn1"]
+from lethe_ray.models.spec import NetworkName
+
 _DENSE_WIDTHS: dict[NetworkName, tuple[int, ...]] = {"dnn1": (400,) * 3, "dnn2": (800,) * 4, "cnn1": (512, 256)}
 
 

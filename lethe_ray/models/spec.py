@@ -1,24 +1,26 @@
 """The `model` section of a sweep file, and the blueprint that it stands for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import torch
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from lethe_ray.errors import BadValue, Key
-from lethe_ray.models import hub
-from lethe_ray.models.classifier import Blueprint, Classifier
-from lethe_ray.models.from_timm import LOCAL, TimmModel
-from lethe_ray.models.from_transformers import TransformersModel, is_transformers_folder
-from lethe_ray.models.trained import TrainedModel, as_arrays
+from lethe_ray.errors import BadValue, Key, require_path
 from lethe_ray.options import Integer, Number, Options, Positive
 
-__all__ = ["HUB", "LOCAL", "ModelSpec", "check_channels"]
+if TYPE_CHECKING:
+    from lethe_ray.models.classifier import Classifier, ModelFactory
+    from lethe_ray.models.registry import ModelLoader
+    from lethe_ray.models.trained import TrainedModel
 
-HUB = "hf-hub:"
+LOCAL, HUB = "local-dir:", "hf-hub:"
+LEDGER = "lethe_ray.json"
+"""The file beside the weights of a model that has been through a deletion request."""
+NetworkName = Literal["dnn1", "dnn2", "cnn1"]
 _NOT_ARCHITECTURE = ("num_classes", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path")
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
@@ -58,23 +60,29 @@ class ModelSpec(Options):
             paths["name"] = LOCAL + locate(("model", "name"), self.name.removeprefix(LOCAL))
         return self.model_copy(update=paths)
 
-    def skeleton(self, *, download: bool = False) -> Classifier:
-        """The model without memory behind its tensors: enough to check shapes, in no time."""
-        blueprint = self._normalised(self._source(download).outline(classes=2))
-        with torch.device("meta"):
-            return blueprint.empty().to("meta").eval()
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
 
-    def blueprint(self, classes: int, *, download: bool) -> Blueprint:
-        """With 0 classes the model has no head, and gives its pooled features."""
-        source = self._source(download)
-        blueprint = self._normalised(source.outline(classes))
+    def check_paths(self) -> None:
+        if self.checkpoint:
+            require_path("file", self.checkpoint, "checkpoint")
+        if self.folder:
+            require_path("folder", self.folder, "name")
+
+    def meta_model(self, *, download: bool = False) -> Classifier:
+        """Return the model without memory behind its tensors, which is enough to check shapes."""
+        return self._normalised(self._loader(download).untrained(classes=2)).build_on_meta()
+
+    def factory(self, classes: int, *, download: bool) -> ModelFactory:
+        """Return the factory of the model before training. With 0 classes it has no head, and gives its features."""
+        loader = self._loader(download)
+        factory = self._normalised(loader.untrained(classes))
         if not self.pretrained:
-            return blueprint
-        with torch.device("meta"):
-            shapes = {name: value.shape for name, value in blueprint.empty().network.state_dict().items()}
-        # A head for another number of classes is left out.
-        tensors = {name: value for name, value in source.tensors(download).items() if shapes.get(name) == value.shape}
-        return replace(blueprint, pretrained=as_arrays(tensors))
+            return factory
+        shapes = {name: value.shape for name, value in factory.build_on_meta().network.state_dict().items()}
+        tensors = loader.tensors(download).items()  # a head for another number of classes is left out
+        return factory.with_weights({name: value for name, value in tensors if shapes.get(name) == value.shape})
 
     def trained(self, *, download: bool) -> TrainedModel:
         """The classifier as its owner uses it: with its own head, labels and preprocessing."""
@@ -82,23 +90,18 @@ class ModelSpec(Options):
             raise BadValue(("input_size",), "a trained model keeps its own preprocessing. Remove it.")
         if not self.pretrained and "pretrained" in self.model_fields_set:
             raise BadValue(("pretrained",), "a model without weights has nothing to forget. Remove it.")
-        model = self._source(download).trained(download)
-        return replace(model, blueprint=self._normalised(model.blueprint))
+        model = self._loader(download).trained(download)
+        return replace(model, factory=self._normalised(model.factory))
 
-    def _source(self, download: bool) -> TimmModel | TransformersModel:
-        folder = Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
-        if self.name.startswith(HUB):
-            folder = hub.snapshot(self.name.removeprefix(HUB), download=download)
-        if folder and is_transformers_folder(folder):
-            return TransformersModel(folder, self.args, self.input_size)
-        if self.input_size:
-            raise BadValue(("input_size",), "is for transformers models. For a timm ViT, use args: {img_size: N}.")
-        return TimmModel(f"{LOCAL}{folder}" if folder else self.name, self.args, self.checkpoint)
+    def _loader(self, download: bool) -> ModelLoader:
+        from lethe_ray.models.registry import loader_for  # imports torch
 
-    def _normalised(self, blueprint: Blueprint) -> Blueprint:
-        channels = blueprint.input_shape[0]
-        mean, std = (self._for_channels(key, getattr(blueprint, key), channels) for key in ("mean", "std"))
-        return replace(blueprint, mean=mean, std=std)
+        return loader_for(self, download=download)
+
+    def _normalised(self, factory: ModelFactory) -> ModelFactory:
+        channels = factory.input_shape[0]
+        mean, std = (self._for_channels(key, getattr(factory, key), channels) for key in ("mean", "std"))
+        return replace(factory, mean=mean, std=std)
 
     def _for_channels(self, key: str, default: tuple[float, ...], channels: int) -> tuple[float, ...]:
         values = getattr(self, key)

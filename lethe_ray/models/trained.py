@@ -4,21 +4,19 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from lethe_ray.data.files import Transform
-from lethe_ray.models.classifier import Blueprint
+from lethe_ray.models.classifier import ModelFactory
 
 Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    blueprint: Blueprint
+    factory: ModelFactory
     """It has every tensor, in single precision."""
     dtypes: dict[str, torch.dtype]
     """In which each tensor was stored."""
@@ -33,10 +31,6 @@ class TrainedModel:
 
     def as_stored(self, tensors: Mapping[str, Tensor]) -> Tensors:
         return {name: value.to(self.dtypes[name]) for name, value in tensors.items()}
-
-
-def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
-    return {name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()}
 
 
 def checksums(files: Iterable[Path]) -> dict[str, str]:

@@ -14,8 +14,6 @@ from torch import Tensor
 
 from lethe_ray.errors import one_line
 
-LEDGER = "lethe_ray.json"
-"""Beside the weights of a model that has been through a deletion request."""
 FOLDER_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
 """In the order in which timm looks for them, as are the keys below."""
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")

@@ -1,1 +1,1 @@
-"""From records to tables, Pareto fronts, TensorBoard and HTML."""
+"""Renders results: tables, HTML, TensorBoard and the terminal. It decides nothing."""

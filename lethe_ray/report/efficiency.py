@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib import ticker
 
-from lethe_ray.records import Manifest
 from lethe_ray.report.pictures import Picture, add_legend, drawing, method_style
-from lethe_ray.report.tables import Line
+from lethe_ray.report.tables import SummaryRow
+from lethe_ray.storage.records import Manifest
 
 TIME = "seconds"
 
@@ -16,14 +16,14 @@ def score_of(manifest: Manifest) -> str | None:
     return next((name for name in manifest.objectives if not manifest.metrics[name].cost), None)
 
 
-def efficiency(lines: Sequence[Line], manifest: Manifest) -> Picture | None:
+def efficiency(lines: Sequence[SummaryRow], manifest: Manifest) -> Picture | None:
     score = score_of(manifest)
     styles: dict[str, dict[str, Any]] = {one.label: method_style(place) for place, one in enumerate(manifest.methods)}
     timed = {line.method: line for line in lines if score in line.means and line.means.get(TIME, 0) > 0}
     if score is None or not timed.keys() & styles.keys():
         return None
-    if manifest.yardsticks.target:
-        styles[manifest.yardsticks.target] = {"color": "grey", "marker": "*", "markersize": 11}
+    if manifest.roles.target:
+        styles[manifest.roles.target] = {"color": "grey", "marker": "*", "markersize": 11}
     with drawing(height=640 + 40 * (len(styles) // 3)) as (figure, finish):
         axes = figure.subplots()
         legend: list[tuple[Any, str]] = []
@@ -34,7 +34,7 @@ def efficiency(lines: Sequence[Line], manifest: Manifest) -> Picture | None:
             )
             legend.append((mark.lines[0], name))
         for line in lines:
-            dashes = {manifest.yardsticks.untouched: "--", manifest.yardsticks.noise: ":"}.get(line.method)
+            dashes = {manifest.roles.untouched: "--", manifest.roles.noise: ":"}.get(line.method)
             if dashes and score in line.means:
                 legend.append((axes.axhline(line.means[score], color="grey", linestyle=dashes), line.method))
         better = "lower" if manifest.objectives[score] == "min" else "higher"

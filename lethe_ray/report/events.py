@@ -9,8 +9,8 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summ
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from lethe_ray.records import Curves, Value
 from lethe_ray.report.pictures import Picture
+from lethe_ray.storage.records import Curves, Scalar
 
 Entry = tuple[int, Summary]
 """A step and what is logged at it."""
@@ -57,12 +57,12 @@ def as_text(words: str) -> str:
     return "".join(letter if letter.isalnum() or letter in " .,±" else f"&#{ord(letter)};" for letter in words)
 
 
-def hparams_row(values: Mapping[str, Value], row_id: str, wall_time: float) -> Summary:
+def hparams_row(values: Mapping[str, Scalar], row_id: str, wall_time: float) -> Summary:
     return summary_v2.hparams_pb(dict(values), trial_id=row_id, start_time_secs=wall_time)
 
 
 def hparams_columns(
-    columns: Mapping[str, Sequence[Value]], leading: Collection[str], metrics: Sequence[str]
+    columns: Mapping[str, Sequence[Scalar]], leading: Collection[str], metrics: Sequence[str]
 ) -> Summary:
     """Declares the table's columns, from the values that each takes. It opens with the first five that are leading."""
     experiment = api_pb2.Experiment(metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=m)) for m in metrics])

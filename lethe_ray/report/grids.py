@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 from matplotlib.patches import Rectangle
 
-from lethe_ray.records import Grid, Record
 from lethe_ray.report.pictures import Picture, drawing
-from lethe_ray.report.tables import Line
+from lethe_ray.report.tables import SummaryRow
+from lethe_ray.storage.records import Grid, Record
 
 _MOST_LABELS = 40
 _MOST_LABELLED_CELLS = 12 * 12
@@ -42,7 +42,7 @@ class Sheet:
         return _heat_map(self.method, self.grid.model_dump_json())
 
 
-def sheets(lines: Sequence[Line]) -> list[Sheet]:
+def sheets(lines: Sequence[SummaryRow]) -> list[Sheet]:
     """For each winner, over the seeds that the summary reports."""
     return [Sheet(line.method, *named) for line in lines for named in mean_grids(line.good_runs).items()]
 

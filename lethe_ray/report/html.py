@@ -6,15 +6,15 @@ import re
 
 import jinja2
 
-from lethe_ray.records import SweepFolder
 from lethe_ray.report.efficiency import efficiency, score_of
 from lethe_ray.report.grids import sheets
 from lethe_ray.report.paper import paper_tables
-from lethe_ray.report.standings import Standings, front_of
-from lethe_ray.report.tables import settings_text, summary_lines
+from lethe_ray.report.tables import settings_text, summary_rows
 from lethe_ray.report.verdict import verdict
 from lethe_ray.report.view import assets
 from lethe_ray.report.view.data import view_data
+from lethe_ray.storage.records import SweepFolder
+from lethe_ray.tuning.results import SweepResults, front_of
 
 
 def environment() -> jinja2.Environment:
@@ -25,8 +25,8 @@ def environment() -> jinja2.Environment:
     return pages
 
 
-def render(standings: Standings, folder: SweepFolder) -> bytes:
-    manifest = standings.manifest
+def render(results: SweepResults, folder: SweepFolder) -> bytes:
+    manifest = results.manifest
     pages = environment()
     pages.filters["settings"] = lambda trial: settings_text(trial, manifest)
     pages.filters["plain"] = lambda value: json.dumps(value, ensure_ascii=False).replace('"', "")
@@ -35,15 +35,15 @@ def render(standings: Standings, folder: SweepFolder) -> bytes:
     sections = [
         {
             "entry": entry,
-            "verdict": verdict(standings, entry.key),
-            "lines": (lines := summary_lines(standings, entry.key)),
-            "tables": paper_tables(standings, entry),
+            "verdict": verdict(results, entry.key),
+            "lines": (lines := summary_rows(results, entry.key)),
+            "tables": paper_tables(results, entry),
             "efficiency": efficiency(lines, manifest),
-            "front": front_of(standings.usable(entry.key), manifest.objectives),
+            "front": front_of(results.usable(entry.key), manifest.objectives),
             "sheets": sheets(lines),
         }
         for entry in manifest.scenarios
     ]
     page = pages.get_template("report.html.jinja")
-    view = {"assets": assets, "data": view_data(standings, folder)}
+    view = {"assets": assets, "data": view_data(results, folder)}
     return page.render(manifest=manifest, score=score_of(manifest), sections=sections, **view).encode()

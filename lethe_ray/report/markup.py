@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from lethe_ray.report.paper import Row, Table, paper_tables
-from lethe_ray.report.standings import Standings
+from lethe_ray.tuning.results import SweepResults
 
 # An underscore inside a word means nothing. A colon, an at sign or "www." could start a link.
 _MARKDOWN = re.compile(r"[\\`*<>|&$~#!@]|\](?=[(\[])|:(?! )|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
@@ -24,9 +24,9 @@ _LATEX = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
 }
 
 
-def markdown(standings: Standings) -> bytes:
+def markdown(results: SweepResults) -> bytes:
     parts: list[str] = []
-    for title, table in _titled(standings):
+    for title, table in _titled(results):
         header = ["Method", *(f"{name} ({target})" if target else name for name, target in table.columns)]
         rows = [[markdown_text(name) for name in header], ["---", *["---:"] * len(table.columns)]]
         rows += [_cells(row, markdown_text, "**{}**") for row in table.rows]
@@ -35,9 +35,9 @@ def markdown(standings: Standings) -> bytes:
     return ("\n\n".join(parts) + "\n").encode()
 
 
-def latex(standings: Standings) -> bytes:
+def latex(results: SweepResults) -> bytes:
     lines = [r"% Needs \usepackage{booktabs, adjustbox}."]
-    for title, table in _titled(standings):
+    for title, table in _titled(results):
         names, targets = (["", *map(latex_text, texts)] for texts in zip(*table.columns, strict=True))
         lines += ["", r"\begin{table}", r"\centering", f"\\caption{{{latex_text(f'{title}. {table.caption}')}}}"]
         lines += [r"\begin{adjustbox}{max width=\linewidth}", f"\\begin{{tabular}}{{l{'r' * len(table.columns)}}}"]
@@ -57,11 +57,11 @@ def latex_text(words: str) -> str:
     return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(letter, letter) for letter in _one_line(words)))
 
 
-def _titled(standings: Standings) -> Iterator[tuple[str, Table]]:
-    manifest = standings.manifest
+def _titled(results: SweepResults) -> Iterator[tuple[str, Table]]:
+    manifest = results.manifest
     for entry in manifest.scenarios:
         place = f"{manifest.name}, {entry.label}" if len(manifest.scenarios) > 1 else manifest.name
-        yield from ((f"{place}: {table.title}", table) for table in paper_tables(standings, entry))
+        yield from ((f"{place}: {table.title}", table) for table in paper_tables(results, entry))
 
 
 def _cells(row: Row, escape: Callable[[str], str], bold: str) -> list[str]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lethe_ray.records import Manifest, ScenarioEntry
 from lethe_ray.report.ranking import CONFIDENCE, Difference, Ranking
-from lethe_ray.report.standings import Standings
-from lethe_ray.report.tables import Line, summary_lines
+from lethe_ray.report.tables import SummaryRow, summary_rows
 from lethe_ray.report.verdict import basis
+from lethe_ray.storage.records import Manifest, ScenarioEntry
+from lethe_ray.tuning.results import SweepResults
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Table:
     caption: str
 
 
-def paper_tables(standings: Standings, entry: ScenarioEntry) -> list[Table]:
-    manifest = standings.manifest
-    lines = summary_lines(standings, entry.key)
+def paper_tables(results: SweepResults, entry: ScenarioEntry) -> list[Table]:
+    manifest = results.manifest
+    lines = summary_rows(results, entry.key)
     groups: dict[str, list[str]] = {}
     for name, metric in manifest.metrics.items():
         if metric.table and any(name in line.means for line in lines):
@@ -42,10 +42,10 @@ def paper_tables(standings: Standings, entry: ScenarioEntry) -> list[Table]:
     return tables
 
 
-def _main_table(lines: Sequence[Line], manifest: Manifest) -> Table:
+def _main_table(lines: Sequence[SummaryRow], manifest: Manifest) -> Table:
     ranking = Ranking(lines, manifest)
     shown = [name for name, metric in manifest.metrics.items() if metric.headline or name == ranking.metric]
-    target = next((line for line in lines if line.method == manifest.yardsticks.target), None)
+    target = next((line for line in lines if line.method == manifest.roles.target), None)
     compared = len(ranking.order) > 1
     tied = ranking.methods("tie") if compared else []
     rows = [
@@ -69,17 +69,17 @@ def _main_table(lines: Sequence[Line], manifest: Manifest) -> Table:
 
 
 def _columns(manifest: Manifest, names: Sequence[str]) -> list[tuple[str, str]]:
-    words = {"min": "lower", "max": "higher", "match": f"as {manifest.yardsticks.target}", None: ""}
+    words = {"min": "lower", "max": "higher", "match": f"as {manifest.roles.target}", None: ""}
     metrics = manifest.metrics
     return [(metrics[name].short or name, words[metrics[name].aim or manifest.objectives.get(name)]) for name in names]
 
 
-def _row(line: Line, cells: list[str], *, leading: bool = False) -> Row:
+def _row(line: SummaryRow, cells: list[str], *, leading: bool = False) -> Row:
     status = "" if line.status == "ok" else f" ({line.status.replace('_', ' ')})"
     return Row(line.method + status, cells, line.trials is None, leading)
 
 
-def _cells(line: Line, target: Line | None, manifest: Manifest, names: Sequence[str]) -> list[str]:
+def _cells(line: SummaryRow, target: SummaryRow | None, manifest: Manifest, names: Sequence[str]) -> list[str]:
     cells = []
     for name in names:
         metric = manifest.metrics[name]

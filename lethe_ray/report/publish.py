@@ -1,19 +1,46 @@
-"""Writes every file that is derived from the records."""
+"""Writes every file that is derived from the records, and keeps them current while a sweep runs."""
 
-from lethe_ray.records import SweepFolder
+import time
+
 from lethe_ray.report import html, markup
-from lethe_ray.report.standings import Standings
 from lethe_ray.report.tables import summary_table, to_csv, trials_table
-from lethe_ray.report.tensorboard import Board
+from lethe_ray.report.tensorboard import EventWriter
+from lethe_ray.storage.records import LATEX, MARKDOWN, PAGE, SUMMARY, TRIALS, SweepFolder
+from lethe_ray.tuning.queue import JobEvent
+from lethe_ray.tuning.results import SweepResults
+from lethe_ray.tuning.scheduler import JobScheduler
 
-TABLE_FILES = "trials.csv", "summary.csv", "report.html", "tables.md", "tables.tex"
-TRIALS, SUMMARY, PAGE, MARKDOWN, LATEX = TABLE_FILES
+_EVERY_SECONDS = 15
+_SHARE_OF_TIME = 0.05
 
 
-def publish(standings: Standings, folder: SweepFolder, board: Board) -> None:
-    folder.root.write(TRIALS, to_csv(trials_table(standings)))
-    folder.root.write(SUMMARY, to_csv(summary_table(standings)))
-    folder.root.write(PAGE, html.render(standings, folder))
-    folder.root.write(MARKDOWN, markup.markdown(standings))
-    folder.root.write(LATEX, markup.latex(standings))
-    board.update(standings)
+def publish(results: SweepResults, folder: SweepFolder, events: EventWriter) -> None:
+    folder.root.write(TRIALS, to_csv(trials_table(results)))
+    folder.root.write(SUMMARY, to_csv(summary_table(results)))
+    folder.root.write(PAGE, html.render(results, folder))
+    folder.root.write(MARKDOWN, markup.markdown(results))
+    folder.root.write(LATEX, markup.latex(results))
+    events.update(results)
+
+
+class Publisher:
+    """Listens to a sweep's queue. Workers wait while the driver draws, so it takes only a small share of the time."""
+
+    def __init__(self, scheduler: JobScheduler) -> None:
+        self._scheduler, self._folder = scheduler, scheduler.context.folder
+        self._events = EventWriter(self._folder.tensorboard)
+        self._due, self._stale = 0.0, False
+
+    def on_event(self, event: JobEvent) -> None:
+        if event.kind == "finished":
+            self._events.end_live(event.job.id)
+            self._stale = True
+        self._events.show_live(event.job.id, event.job.title, event.epochs, event.curves)
+        if self._stale and (began := time.monotonic()) >= self._due:
+            publish(self._scheduler.results, self._folder, self._events)
+            self._due, self._stale = began + max(_EVERY_SECONDS, (time.monotonic() - began) / _SHARE_OF_TIME), False
+
+    def close(self) -> None:
+        """Publish all that has finished, and remove the curves of the jobs that have not."""
+        self._events.end_live()
+        publish(self._scheduler.results, self._folder, self._events)

@@ -8,11 +8,11 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
-from lethe_ray.records import Manifest
-from lethe_ray.report.tables import Line
+from lethe_ray.report.tables import SummaryRow
+from lethe_ray.storage.records import Manifest
 
 CONFIDENCE = 0.95
-Outcome = Literal["tie", "unclear", "apart"]
+Comparison = Literal["tie", "unclear", "apart"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Difference:
     by_seed: list[float]
 
     @classmethod
-    def of(cls, one: Line, other: Line, metric: str) -> "Difference":
+    def of(cls, one: SummaryRow, other: SummaryRow, metric: str) -> "Difference":
         pairs = zip(one.runs, other.runs, strict=True)
         return cls([left.metrics[metric] - right.metrics[metric] for left, right in pairs])
 
@@ -46,14 +46,14 @@ class Difference:
 class Ranking:
     """By the first objective, of the lines that went well on every reported seed."""
 
-    def __init__(self, lines: Sequence[Line], manifest: Manifest) -> None:
+    def __init__(self, lines: Sequence[SummaryRow], manifest: Manifest) -> None:
         self.metric, way = next(iter(manifest.objectives.items()))
         self.sign = 1 if way == "min" else -1
         self.lines = {line.method: line for line in lines if line.status == "ok" and self.metric in line.means}
         self.scores = {name: line.means[self.metric] for name, line in self.lines.items()}
         methods = [method.label for method in manifest.methods if method.label in self.lines]
         self.order = sorted(methods, key=lambda name: self.sign * self.scores[name])
-        target, second = manifest.yardsticks.target, manifest.yardsticks.noise
+        target, second = manifest.roles.target, manifest.roles.noise
         self.noise: float | None = None
         if not manifest.metrics[self.metric].cost and second in self.lines and target in self.lines:
             self.noise = Difference.of(self.lines[second], self.lines[target], self.metric).distance
@@ -61,7 +61,7 @@ class Ranking:
     def against_best(self, name: str) -> Difference:
         return Difference.of(self.lines[name], self.lines[self.order[0]], self.metric)
 
-    def outcome(self, name: str) -> Outcome:
+    def outcome(self, name: str) -> Comparison:
         """With few seeds an interval can be so wide that it hides a large gap, and that is no tie."""
         difference = self.against_best(name)
         if abs(difference.mean) <= (self.noise or 0):
@@ -70,7 +70,7 @@ class Ranking:
             return "apart"
         return "unclear" if abs(sum(map(_sign, difference.by_seed))) == len(difference.by_seed) else "tie"
 
-    def methods(self, outcome: Outcome) -> list[str]:
+    def methods(self, outcome: Comparison) -> list[str]:
         """The best method ties with itself, and comes first."""
         return [name for name in self.order if self.outcome(name) == outcome]
 

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 from lethe_ray.errors import last_line
-from lethe_ray.records import SPLITS, Manifest, Metric, Record, Value
-from lethe_ray.report.standings import Standings, Trial, front_of, means, reported_phase
+from lethe_ray.storage.records import SPLITS, Manifest, Metric, Record, Scalar, Value, as_scalar
+from lethe_ray.tuning.results import SweepResults, Trial, front_of, means, reported_phase
 
 
 @dataclass(frozen=True)
-class Line:
+class SummaryRow:
     """A row of the summary: a method's winner, or a reference model, over the seeds that are reported."""
 
     method: str
@@ -53,23 +53,23 @@ class Line:
         return " ± ".join(metric.text(figures[name]) for figures in (self.means, self.spreads) if name in figures)
 
 
-def summary_lines(standings: Standings, scenario: str) -> list[Line]:
-    manifest = standings.manifest
+def summary_rows(results: SweepResults, scenario: str) -> list[SummaryRow]:
+    manifest = results.manifest
     phase = reported_phase(manifest)
     expected = len(manifest.seeds[phase])
-    lines = [Line(name, standings.reference(scenario, name, phase), expected) for name in manifest.yardsticks.names]
+    lines = [SummaryRow(name, results.reference(scenario, name, phase), expected) for name in manifest.roles.names]
     for method in manifest.methods:
-        winner = standings.winner(scenario, method.label)
+        winner = results.winner(scenario, method.label)
         runs, params = (winner.in_phase(phase), winner.runs[0].params) if winner else ([], {})
-        lines.append(Line(method.label, runs, expected, standings.trials(scenario, method.label), winner, params))
+        lines.append(SummaryRow(method.label, runs, expected, results.trials(scenario, method.label), winner, params))
     return lines
 
 
-def summary_table(standings: Standings) -> pd.DataFrame:
-    manifest = standings.manifest
+def summary_table(results: SweepResults) -> pd.DataFrame:
+    manifest = results.manifest
     rows = []
     for scenario in manifest.scenarios:
-        for line in summary_lines(standings, scenario.key):
+        for line in summary_rows(results, scenario.key):
             row: dict[str, Any] = {"scenario": scenario.label, "method": line.method, "status": line.status}
             row |= {"split": SPLITS[reported_phase(manifest)], "seeds": len(line.good_runs)}
             if line.trials is not None:
@@ -82,24 +82,24 @@ def summary_table(standings: Standings) -> pd.DataFrame:
     return _frame(rows, ["scenario", "method", "status", "split", *counts, *metrics], metrics, counts)
 
 
-def trial_rows(standings: Standings) -> list[tuple[Record, dict[str, Any]]]:
+def trial_rows(results: SweepResults) -> list[tuple[Record, dict[str, Any]]]:
     """Each record with its row. A front holds search runs only: a trial's runs are on it or off it together."""
-    manifest = standings.manifest
+    manifest = results.manifest
     rows = []
     for scenario in manifest.scenarios:
-        usable = standings.usable(scenario.key)
+        usable = results.usable(scenario.key)
         overall = _run_ids(front_of(usable, manifest.objectives))
         runs = [
             run
             for phase in manifest.seeds
-            for name in manifest.yardsticks.names
-            for run in standings.reference(scenario.key, name, phase)
+            for name in manifest.roles.names
+            for run in results.reference(scenario.key, name, phase)
         ]
         own_front, winning = set(), set()
         for method in manifest.methods:
-            runs += [run for trial in standings.trials(scenario.key, method.label) for run in trial.runs]
+            runs += [run for trial in results.trials(scenario.key, method.label) for run in trial.runs]
             own_front |= _run_ids(front_of([one for one in usable if one.method == method.label], manifest.objectives))
-            if winner := standings.winner(scenario.key, method.label):
+            if winner := results.winner(scenario.key, method.label):
                 winning |= {run.id for run in winner.runs}
         for run in runs:
             row = {"scenario": scenario.label, "method": run.method, "phase": run.phase, "seed": run.seed}
@@ -110,10 +110,10 @@ def trial_rows(standings: Standings) -> list[tuple[Record, dict[str, Any]]]:
     return rows
 
 
-def trials_table(standings: Standings) -> pd.DataFrame:
+def trials_table(results: SweepResults) -> pd.DataFrame:
     first = ["scenario", "method", "phase", "seed", "status", "on_front", "on_method_front", "winner", "trial"]
-    metrics = list(standings.manifest.metrics)
-    rows = [row for _, row in trial_rows(standings)]
+    metrics = list(results.manifest.metrics)
+    rows = [row for _, row in trial_rows(results)]
     return _frame(rows, [*first, *metrics], metrics, ["trial"], last=["error", "record"])
 
 
@@ -140,8 +140,8 @@ def _run_ids(trials: Iterable[Trial]) -> set[str]:
     return {run.id for trial in trials for run in trial.in_phase("search")}
 
 
-def _param_columns(params: dict[str, Value]) -> dict[str, Value]:
-    return {f"params/{name}": value for name, value in params.items()}
+def _param_columns(params: dict[str, Value]) -> dict[str, Scalar]:
+    return {f"params/{name}": as_scalar(value) for name, value in params.items()}
 
 
 def _frame(

@@ -10,28 +10,28 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from lethe_ray.records import Curves, Manifest, Record, Value
 from lethe_ray.report import events
 from lethe_ray.report.events import Entry
 from lethe_ray.report.grids import sheets
-from lethe_ray.report.standings import Standings
-from lethe_ray.report.tables import summary_lines, trial_rows
+from lethe_ray.report.tables import summary_rows, trial_rows
 from lethe_ray.report.verdict import basis, verdict
 from lethe_ray.storage import Folder, digest, file_name
+from lethe_ray.storage.records import Curves, Manifest, Record, Scalar
+from lethe_ray.tuning.results import SweepResults
 
 _SUFFIX = ".lethe_ray"
 _RUNNING = "running"
 
 
-class Board:
+class EventWriter:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._files = {name for name in folder.files() if name.endswith(_SUFFIX)}
         self._live: dict[str, tuple[str, int]] = {}
 
-    def update(self, standings: Standings) -> None:
-        manifest = standings.manifest
-        rows = trial_rows(standings)
+    def update(self, results: SweepResults) -> None:
+        manifest = results.manifest
+        rows = trial_rows(results)
         hparams = {record.id: _hparams(row) for record, row in rows}
         wanted: dict[str, Callable[[], bytes]] = {}
         for record, row in rows:
@@ -47,10 +47,10 @@ class Board:
         )
         rules = digest({"id": manifest.id} | manifest.rules)
         for entry in manifest.scenarios:
-            times = [record.finished_at for record in standings.records if record.scenario == entry.key]
+            times = [record.finished_at for record in results.records if record.scenario == entry.key]
             run = _place(manifest, entry.label, f"summary-{rules[:6]}")
             name = _file(run, int(1000 * max(times, default=0)))
-            wanted[name] = partial(_summary_file, standings, entry.key, len(times))
+            wanted[name] = partial(_summary_file, results, entry.key, len(times))
         runs = {PurePosixPath(name).parent for name in wanted} | {PurePosixPath(run) for run, _ in self._live.values()}
         for name in [name for name in self._files if PurePosixPath(name).parent not in runs]:
             self._folder.remove(name)
@@ -84,7 +84,7 @@ def _file(run: str, order: int) -> str:
     return f"{run}/events.out.tfevents.{order:014}{_SUFFIX}"
 
 
-def _hparams(row: Mapping[str, Any]) -> dict[str, Value]:
+def _hparams(row: Mapping[str, Any]) -> dict[str, Scalar]:
     names = {"method", "on_front", "phase", "status", "winner", "seed", "scenario", "trial"}
     return {
         name: value
@@ -93,8 +93,8 @@ def _hparams(row: Mapping[str, Any]) -> dict[str, Value]:
     }
 
 
-def _columns(rows: Iterable[Mapping[str, Value]]) -> dict[str, list[Value]]:
-    seen: dict[str, set[Value]] = {"on_front": {False, True}}
+def _columns(rows: Iterable[Mapping[str, Scalar]]) -> dict[str, list[Scalar]]:
+    seen: dict[str, set[Scalar]] = {"on_front": {False, True}}
     for row in rows:
         for name, value in row.items():
             seen.setdefault(name, set()).add(value if isinstance(value, bool | str) else 0)
@@ -107,18 +107,18 @@ def _leading_columns(manifest: Manifest) -> list[str]:
     return ["method", "on_front", *list(searched)[:3]]
 
 
-def _run_file(record: Record, run: str, hparams: Mapping[str, Value]) -> bytes:
+def _run_file(record: Record, run: str, hparams: Mapping[str, Scalar]) -> bytes:
     last = max((points[-1][0] for points in record.curves.values()), default=0)
     results = {f"result/{name}": [(last, value)] for name, value in record.metrics.items()}
     row = events.hparams_row(hparams, run, record.finished_at)
     return events.event_file([(0, row), *events.scalars(record.curves | results)], record.finished_at)
 
 
-def _summary_file(standings: Standings, scenario: str, step: int) -> bytes:
-    manifest = standings.manifest
-    summary = summary_lines(standings, scenario)
+def _summary_file(results: SweepResults, scenario: str, step: int) -> bytes:
+    manifest = results.manifest
+    summary = summary_rows(results, scenario)
     lines = [[line.method, *(line.cell(*named) for named in manifest.metrics.items())] for line in summary]
-    paragraphs = [events.as_text(" ".join(verdict(standings, scenario))), events.as_text(basis(manifest))]
+    paragraphs = [events.as_text(" ".join(verdict(results, scenario))), events.as_text(basis(manifest))]
     table = events.markdown_table(["method", *manifest.metrics], lines)
     entries: list[Entry] = [(step, events.text("summary", "\n\n".join([*paragraphs, table])))]
     for sheet in sheets(summary):

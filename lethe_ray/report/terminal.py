@@ -1,37 +1,30 @@
 """The summary as the terminal shows it."""
 
-import os
 import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import IO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lethe_ray.records import Manifest, SweepFolder
-from lethe_ray.report.publish import MARKDOWN, PAGE
-from lethe_ray.report.standings import Standings
-from lethe_ray.report.tables import Line, summary_lines
+from lethe_ray.report.tables import SummaryRow, summary_rows
 from lethe_ray.report.verdict import basis, verdict
+from lethe_ray.storage import shortest
+from lethe_ray.storage.records import MARKDOWN, PAGE, Manifest, SweepFolder
+from lethe_ray.tuning.results import SweepResults
 
 
-def make_console(file: IO[str] | None = None, *, quiet: bool = False) -> Console:
-    """Prints text as it is: no markup, no emoji codes, and no line breaks inside a path or a command."""
-    return Console(file=file, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
-def print_summary(console: Console, standings: Standings, folder: SweepFolder) -> None:
-    manifest = standings.manifest
+def print_summary(console: Console, results: SweepResults, folder: SweepFolder) -> None:
+    manifest = results.manifest
     console.print(f"\n{basis(manifest)}", soft_wrap=not console.is_terminal)
     for entry in manifest.scenarios:
         if len(manifest.scenarios) > 1:
             console.print(f"\n{entry.label}", style="bold")
-        console.print(_fitted_table(console, summary_lines(standings, entry.key), manifest), crop=False)
-        for sentence in verdict(standings, entry.key):
+        console.print(_fitted_table(console, summary_rows(results, entry.key), manifest), crop=False)
+        for sentence in verdict(results, entry.key):
             console.print(sentence, soft_wrap=not console.is_terminal)
     console.print(f"\nReport:       {shortest(folder.root.path(PAGE))}")
     console.print(f"Tables:       {shortest(folder.root.path(MARKDOWN))}, and .tex")
@@ -41,7 +34,7 @@ def print_summary(console: Console, standings: Standings, folder: SweepFolder) -
     console.print("              (its Pareto tab has every trial and the front)", style="dim")
 
 
-def _fitted_table(console: Console, lines: list[Line], manifest: Manifest) -> Table:
+def _fitted_table(console: Console, lines: list[SummaryRow], manifest: Manifest) -> Table:
     """In a narrow window the spreads move below the means and lesser objectives go, but no figure is cut short."""
     deciding = next(iter(manifest.objectives))
     for extras, separator in ((manifest.objectives, " ±"), (manifest.objectives, "\n±"), ([deciding], "\n±")):
@@ -63,9 +56,3 @@ def tensorboard_command(folder: SweepFolder) -> str:
     beside = Path(sys.executable).with_name("tensorboard")
     program = shortest(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
     return shlex.join([program, "--logdir", shortest(folder.tensorboard.location)])
-
-
-def shortest(location: str) -> str:
-    """A path below the working directory, relative to it."""
-    inside = location.removeprefix(f"{Path.cwd()}{os.sep}")
-    return f"./{inside}" if inside.startswith(("-", "~")) else inside

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from lethe_ray.errors import last_line
-from lethe_ray.records import Manifest, Value
 from lethe_ray.report.ranking import Ranking
-from lethe_ray.report.standings import Standings, reported_phase
-from lethe_ray.report.tables import Line, summary_lines
+from lethe_ray.report.tables import SummaryRow, summary_rows
+from lethe_ray.storage.records import Manifest, Scalar
+from lethe_ray.tuning.results import SweepResults, reported_phase
 
 _AGAINST_NOTHING = {
     "apart": "improves on",
@@ -25,27 +25,34 @@ def basis(manifest: Manifest) -> str:
     return f"Not confirmed: these are the validation figures that picked the winners ({listed}), so they flatter them."
 
 
-def verdict(standings: Standings, scenario: str) -> list[str]:
+def verdict(results: SweepResults, scenario: str) -> list[str]:
     """A warning about a reference model comes first, since it bears on all the rest."""
-    return reference_warnings(standings, scenario) + _findings(standings, scenario)
+    return reference_warnings(results, scenario) + _findings(results, scenario)
 
 
-def reference_warnings(standings: Standings, scenario: str) -> list[str]:
+def missing_results(results: SweepResults) -> list[str]:
+    """Return a sentence for each method that has no usable result in a scenario."""
+    manifest = results.manifest
+    rows = ((entry.key, row) for entry in manifest.scenarios for row in summary_rows(results, entry.key))
+    return [manifest.in_scenario(key, text) for key, row in rows if (text := missing_result_reason(row, manifest))]
+
+
+def reference_warnings(results: SweepResults, scenario: str) -> list[str]:
     """Those of the first run that has any. Other seeds would repeat them with other figures."""
-    runs = (run for run in standings.records if run.scenario == scenario and run.trial is None)
+    runs = (run for run in results.records if run.scenario == scenario and run.trial is None)
     return next((run.caveats for run in runs if run.caveats), [])
 
 
-def _findings(standings: Standings, scenario: str) -> list[str]:
-    manifest = standings.manifest
-    lines = summary_lines(standings, scenario)
+def _findings(results: SweepResults, scenario: str) -> list[str]:
+    manifest = results.manifest
+    lines = summary_rows(results, scenario)
     ranking = Ranking(lines, manifest)
     caveats = _caveats([line for line in lines if line.trials is not None], manifest)
     if not ranking.order:
         return ["No method has a complete result.", *caveats]
 
     metric, score, (best, *others), tied = ranking.metric, ranking.scores, ranking.order, ranking.methods("tie")
-    yardsticks = manifest.yardsticks
+    roles = manifest.roles
     cost, text = manifest.metrics[metric].cost, manifest.metrics[metric].text
     if len(tied) > 1:
         figures = [f"{name} ({text(score[name])})" for name in tied]
@@ -57,24 +64,26 @@ def _findings(standings: Standings, scenario: str) -> list[str]:
         sentences = [f"{best} reaches {metric} {text(score[best])}."]
     if unclear := ranking.methods("unclear"):
         sentences.append(f"Behind {best} on every seed, but it takes more seeds to be sure: {', '.join(unclear)}.")
-    if yardsticks.untouched is None:
+    if roles.untouched is None:
         rest = [name for name in manifest.objectives if name != metric]
-        sentences += [f"{name} has {manifest.spell(ranking.lines[name].means, rest)}." for name in tied if rest]
-        if not cost and yardsticks.target in score:
-            sentences.append(f"The reference, {yardsticks.target}, reaches {metric} {text(score[yardsticks.target])}.")
-    elif not cost and (untouched := yardsticks.untouched) in score:
+        sentences += [
+            f"{name} has {manifest.format_metrics(ranking.lines[name].means, rest)}." for name in tied if rest
+        ]
+        if not cost and roles.target in score:
+            sentences.append(f"The reference, {roles.target}, reaches {metric} {text(score[roles.target])}.")
+    elif not cost and (untouched := roles.untouched) in score:
         outcome = ranking.outcome(untouched) if ranking.sign * (score[untouched] - score[best]) > 0 else "tie"
         sentences.append(f"{best} {_AGAINST_NOTHING[outcome]} doing nothing, which scores {text(score[untouched])}.")
         if outcome == "apart":
             sentences += _unsteady_lead(ranking, untouched)
     if ranking.noise is not None:
         sentences.append(
-            f"The noise floor is {text(ranking.noise)}: that far apart are {yardsticks.target} and {yardsticks.noise}."
+            f"The noise floor is {text(ranking.noise)}: that far apart are {roles.target} and {roles.noise}."
         )
     return sentences + caveats
 
 
-def trouble(line: Line, manifest: Manifest) -> str | None:
+def missing_result_reason(line: SummaryRow, manifest: Manifest) -> str | None:
     """Why a method has no usable result, if it has none."""
     if line.status == "pending" and line.trials is not None:
         return f"{line.method} is not confirmed yet."
@@ -97,7 +106,7 @@ def trouble(line: Line, manifest: Manifest) -> str | None:
     return f"{line.method} has no usable trial: {reasons}.{_nearest_misses(line, manifest)}{cause}"
 
 
-def _nearest_misses(line: Line, manifest: Manifest) -> str:
+def _nearest_misses(line: SummaryRow, manifest: Manifest) -> str:
     """For each limit that no trial met, the value that came nearest."""
     text = ""
     for name, limit in manifest.require.items():
@@ -107,8 +116,8 @@ def _nearest_misses(line: Line, manifest: Manifest) -> str:
     return text
 
 
-def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
-    caveats = [text for line in methods if (text := trouble(line, manifest) or _unstable(line))]
+def _caveats(methods: list[SummaryRow], manifest: Manifest) -> list[str]:
+    caveats = [text for line in methods if (text := missing_result_reason(line, manifest) or _unstable(line))]
     caveats += [
         f"{line.method} met the limit on {name} in the search, but breaks it on test, "
         f"with {manifest.metrics[name].text(line.means[name])}."
@@ -128,14 +137,14 @@ def _caveats(methods: list[Line], manifest: Manifest) -> list[str]:
     return caveats
 
 
-def _hardware(environment: Mapping[str, Value]) -> str:
+def _hardware(environment: Mapping[str, Scalar]) -> str:
     workers = environment.get("workers", 1)
     precision = f" in {environment['precision']}" if "precision" in environment else ""
-    team = f" on {workers} workers" if workers != 1 else ""
-    return f"{environment['device']} with threads = {environment['threads']}{team}{precision}"
+    distributed = f" on {workers} workers" if workers != 1 else ""
+    return f"{environment['device']} with threads = {environment['threads']}{distributed}{precision}"
 
 
-def _unstable(line: Line) -> str | None:
+def _unstable(line: SummaryRow) -> str | None:
     if line.status == "unstable":
         return (
             f"{line.method} is not ranked: its winner diverged or failed on {len(line.runs) - len(line.good_runs)} "

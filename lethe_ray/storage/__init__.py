@@ -4,9 +4,13 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass, replace
+import uuid
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lethe_ray.errors import InputError
 from lethe_ray.storage.disk import Disk
@@ -21,8 +25,10 @@ class Folder:
     """
 
     location: str
-    patient: bool = True
+    retries: bool = True
     """Whether it waits for an outage to end."""
+    failing_since: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    """When each bucket's outage began. Subfolders share it, so the clean-up after an outage does not wait again."""
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Folder":
@@ -42,8 +48,8 @@ class Folder:
         return "://" not in self.location
 
     @property
-    def hasty(self) -> "Folder":
-        return replace(self, patient=False)
+    def without_retries(self) -> "Folder":
+        return replace(self, retries=False)
 
     def path(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -77,13 +83,19 @@ class Folder:
         """What processes left behind that were killed while they wrote. The age is in seconds."""
         self._medium.remove_partial_files(older_than)
 
+    def try_writing(self) -> None:
+        """Write, read and remove an empty file, so that a fault shows now."""
+        self.write(name := f".check-{uuid.uuid4().hex}", b"")
+        self.read(name)
+        self.remove(name)
+
     def check_usable(self, *, write: bool = False) -> None:
         """Raises `InputError` promptly, and leaves no trace. A bucket's right to write can be told only by writing."""
-        self.hasty._medium.check(write=write)
+        self.without_retries._medium.check(write=write)
 
     @property
     def _medium(self) -> Disk | Bucket:
-        return Disk(self.location) if self.is_local else Bucket(self.location, patient=self.patient)
+        return Disk(self.location) if self.is_local else Bucket(self.location, self.retries, self.failing_since)
 
 
 def local_path(text: str, base: Path) -> Path:
@@ -100,3 +112,14 @@ def file_name(label: str) -> str:
     """A label as one harmless path component. Different labels give different names."""
     name = re.sub(r"[^\w.,=+ -]", "_", label).strip(". ").encode()[:100].decode(errors="ignore")
     return name if name and name == label else f"{name}-{digest(label)[:8]}"
+
+
+def hash_array(array: NDArray[np.generic]) -> str:
+    """Return the SHA-256 of an array's bytes."""
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+
+
+def shortest(location: str) -> str:
+    """Return a path for a message: relative to the working directory, if it lies below it."""
+    inside = location.removeprefix(f"{Path.cwd()}{os.sep}")
+    return f"./{inside}" if inside.startswith(("-", "~")) else inside

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import fsspec
+from botocore import exceptions
 
 from lethe_ray.errors import InputError, StorageError, one_line
 
@@ -15,18 +16,16 @@ T = TypeVar("T")
 ADDRESS_VARIABLES = "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"
 """They say where the storage is, and hold no secret."""
 OUTAGE_VARIABLE = "LETHE_RAY_OUTAGE_SECONDS"
-_HASTY_SECONDS = 2
-
-_failing_since: dict[str, float] = {}
-"""By bucket. Once one call has waited an outage out in vain, those that clean up after it do not wait again."""
+_BRIEF_RETRY_SECONDS = 2
+_NO_CREDENTIALS = exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.CredentialRetrievalError
 
 
 class Bucket:
-    def __init__(self, location: str, *, patient: bool) -> None:
+    def __init__(self, location: str, retries: bool, failing_since: dict[str, float]) -> None:
         self._location = location
         self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        self._patient = patient
+        self._retries, self._failing_since = retries, failing_since
 
     def exists(self, name: str) -> bool:
         return bool(self._retried("read", name, lambda s3, path: s3.exists(path)))
@@ -87,11 +86,11 @@ class Bucket:
             raise InputError(f"{error}. {self._advice(error.__cause__)}") from error
 
     def _advice(self, error: BaseException | None) -> str:
-        if _status(error) == 404 or "Invalid bucket name" in str(error):
+        if _status(error) == 404 or isinstance(error, exceptions.ParamValidationError):
             return f"There is no bucket {self._bucket}. Create it, or correct its name."
         if _status(error) in (401, 403):
             return "The server refused these credentials. Check them, and that they may list, read, write and delete."
-        if "Credential" in type(error).__name__:
+        if isinstance(error, _NO_CREDENTIALS):
             return "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or an instance role."
         return "Check the address, the network and AWS_ENDPOINT_URL."
 
@@ -100,22 +99,22 @@ class Bucket:
         looked_up_again = False
         while True:
             try:
-                result = call(_filesystem(), path)
+                result = call(s3_client(), path)
             except Exception as error:  # botocore's errors share no base class with OSError
                 if action == "read" and isinstance(error, FileNotFoundError):
                     raise
-                _connected.cache_clear()  # a client keeps the credentials that it first found, even if it found none
+                reset_s3_client()
                 if _may_be_credentials(error) and not looked_up_again:
                     looked_up_again = True
                     continue
-                since = _failing_since.setdefault(self._bucket, began) if self._patient else began
+                since = self._failing_since.setdefault(self._bucket, began) if self._retries else began
                 waited = time.monotonic() - since
-                if not _may_pass(error) or waited >= (outage_seconds() if self._patient else _HASTY_SECONDS):
+                if not _may_pass(error) or waited >= (outage_seconds() if self._retries else _BRIEF_RETRY_SECONDS):
                     raise StorageError(f"cannot {action} {path}: {one_line(error).rstrip(':')}") from error
                 time.sleep(pause)
                 pause = min(2 * pause, 5)
             else:
-                _failing_since.pop(self._bucket, None)
+                self._failing_since.pop(self._bucket, None)
                 return result
 
 
@@ -126,26 +125,37 @@ def outage_seconds() -> float:
     return float(text)
 
 
-def _status(error: BaseException | None) -> int | None:
-    """The server's answer, if it gave one. s3fs keeps botocore's error as the cause of its own."""
+def _response(error: BaseException | None) -> dict[str, Any]:
+    """Return the server's answer, if it gave one. s3fs keeps botocore's error as the cause of its own."""
     response = getattr(error, "response", None) or getattr(error and error.__cause__, "response", None)
-    return response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    return response if isinstance(response, dict) else {}
+
+
+def _status(error: BaseException | None) -> Any:
+    return _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def _may_be_credentials(error: Exception) -> bool:
     """They were not found, or have been replaced since. S3 answers an expired token with 400."""
-    return "Credential" in type(error).__name__ or _status(error) in (400, 401, 403)
+    return isinstance(error, _NO_CREDENTIALS) or _status(error) in (400, 401, 403)
 
 
 def _may_pass(error: Exception) -> bool:
     status = _status(error)
     if status is None:
-        return not isinstance(error, ValueError | TypeError) and "Validation" not in type(error).__name__
-    return status >= 500 or status in (408, 409, 429) or "RequestTimeout" in str(error.__cause__)
+        return not isinstance(error, ValueError | TypeError | exceptions.ParamValidationError)
+    return (
+        status >= 500 or status in (408, 409, 429) or _response(error).get("Error", {}).get("Code") == "RequestTimeout"
+    )
 
 
-def _filesystem() -> Any:
+def s3_client() -> Any:
     return _connected(os.getpid(), tuple(sorted(pair for pair in os.environ.items() if pair[0].startswith("AWS_"))))
+
+
+def reset_s3_client() -> None:
+    """Call it after an error: a client keeps the credentials that it first found, even if it found none."""
+    _connected.cache_clear()
 
 
 @lru_cache(maxsize=1)

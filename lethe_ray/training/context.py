@@ -1,4 +1,4 @@
-"""What the stretches of training in one job share: its seed, clock, curves and checkpoints."""
+"""The training state of one job: its seed, clock, curves and checkpoints."""
 
 import io
 import math
@@ -6,49 +6,29 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from lethe_ray.records import FORMAT_VERSION, Curves
 from lethe_ray.storage import digest
-from lethe_ray.training.speed import Speed
-from lethe_ray.training.team import Team
+from lethe_ray.storage.records import FORMAT_VERSION, Curves
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.seeds import derive_seed
+from lethe_ray.training.speed import Accelerator
 
 _CPU = torch.device("cpu")
 _MEMO_SIZE = 4
 
 
-@dataclass(frozen=True)
-class Host:
-    """What a runner lends to a job."""
-
-    device: torch.device = _CPU
-    on_epoch: Callable[[int, Curves, Callable[[], bytes]], None] = lambda epochs, curves, checkpoint: None
-    """Gets the epochs done, the curves so far, and a function that makes a checkpoint if the runner wants one."""
-    checkpoint: bytes | None = None
-    """One of those checkpoints, to go on from."""
-    team: Team = field(default_factory=Team)
-    speed: Speed = field(default_factory=Speed)
-    note: Callable[[str], None] = lambda text: None
-    """Tells the user something. Only a job with one worker may call it."""
-
-
-def derive_seed(*parts: int | str) -> int:
-    """Unrelated seeds for the different uses of one seed."""
-    return int(digest(parts)[:8], 16)
-
-
 class Context:
-    """A method passes this to each `fit`. Its clock starts when it is made."""
+    """The state that the `fit` calls of one run share. A method passes it to each, and may read `seed` and `device`."""
 
     def __init__(
         self,
         seed: int,
-        host: Host | None = None,
+        runtime: WorkerRuntime | None = None,
         *,
         augment: bool = False,
         monitor: Callable[[], dict[str, float]] = dict,
@@ -58,36 +38,23 @@ class Context:
         self.seed = seed
         self.augment = augment
         self.curves: Curves = {}
-        self._host = host or Host()
+        self._runtime = runtime or WorkerRuntime()
+        self.device, self.distributed = self._runtime.device, self._runtime.distributed
+        self.accelerator = Accelerator(self._runtime.speed, self.device)
         self._monitor = monitor
         self._memo = memo
         self._epochs = 0
         self._earlier_seconds = 0.0
         self._stages: list[dict[str, Any]] = []
-        self._settled: tuple[int, dict[str, Any]] | None = None
-        saved = self._host.checkpoint and _load(self._host.checkpoint, _CPU)
+        self._task_checkpoint: tuple[int, dict[str, Any]] | None = None
+        saved = self._runtime.checkpoint and _load(self._runtime.checkpoint, _CPU)
         if saved and saved.get("format_version", 1) <= FORMAT_VERSION:
             self._stages, self.curves = saved["stages"], saved["curves"]
             self._epochs, self._earlier_seconds = saved["epochs"], saved["seconds"]
-            self._settled = saved.get("settled")
+            self._task_checkpoint = saved.get("settled")
         _seed_everything(derive_seed(seed, "start"))
-        self._stage = self._settled[0] if self._settled else -1
+        self._stage = self._task_checkpoint[0] if self._task_checkpoint else -1
         self._started: float | None = self._now()
-
-    @property
-    def device(self) -> torch.device:
-        return self._host.device
-
-    @property
-    def team(self) -> Team:
-        return self._host.team
-
-    @property
-    def speed(self) -> Speed:
-        return self._host.speed
-
-    def note(self, text: str) -> None:
-        self._host.note(text)
 
     @property
     def seconds(self) -> float:
@@ -102,7 +69,7 @@ class Context:
         finally:
             self._started = self._now()
 
-    def once(self, compute: Callable[[], torch.Tensor], *key: Any) -> torch.Tensor:
+    def cached(self, compute: Callable[[], torch.Tensor], *key: Any) -> torch.Tensor:
         """For what depends only on the Original, the data, the seed and `key`, and is not changed afterwards.
 
         A worker's later trials reuse it. Their clocks are charged for it, so `seconds` stays a method's whole cost.
@@ -152,22 +119,27 @@ class Context:
             for name, value in (values | self._monitor()).items():
                 if math.isfinite(value):
                     self.curves.setdefault(name, []).append((self._epochs, float(f"{value:.6g}")))
-            self._host.on_epoch(self._epochs, self.curves, self._checkpoint)
+            self._runtime.on_epoch(self._epochs, self.curves, self._checkpoint)
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def save_task_checkpoint(self, state: dict[str, Any]) -> None:
         """Offers a checkpoint in which `state` takes the place of all the stages so far, as it does in later ones."""
         with self.paused():
-            self._settled = self._stage, _copy(state, _CPU)
+            self._task_checkpoint = self._stage, _copy(state, _CPU)
             self._stages[: self._stage + 1] = [{"epochs": 0} for _ in range(self._stage + 1)]
-            self._host.on_epoch(self._epochs, self.curves, self._checkpoint)
+            self._runtime.on_epoch(self._epochs, self.curves, self._checkpoint)
 
-    def settled(self) -> dict[str, Any] | None:
-        """The state last given to `settle`. A method that gets one must go on from that point."""
+    def task_checkpoint(self) -> dict[str, Any] | None:
+        """The state last given to `save_task_checkpoint`. A method that gets one must go on from that point."""
         with self.paused():
-            return _copy(self._settled[1], self.device) if self._settled else None
+            return _copy(self._task_checkpoint[1], self.device) if self._task_checkpoint else None
 
     def _checkpoint(self) -> bytes:
-        state = {"stages": self._stages, "curves": self.curves, "epochs": self._epochs, "settled": self._settled}
+        state = {
+            "stages": self._stages,
+            "curves": self.curves,
+            "epochs": self._epochs,
+            "settled": self._task_checkpoint,
+        }
         return _save(state | {"seconds": self.seconds, "format_version": FORMAT_VERSION})
 
     def _now(self) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
@@ -12,21 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lethe_ray.data.images import Batch, ImageBatch, ImageSet, crop_and_flip, to_input
+from lethe_ray.errors import Diverged
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.context import Context
+from lethe_ray.training.optimizers import fused_optimizer
 from lethe_ray.training.precision import tf32
-from lethe_ray.training.recipe import Recipe, fused_optimizer
-from lethe_ray.training.speed import accelerated, should_compile
+from lethe_ray.training.recipe import INFERENCE_BATCH, Recipe
 
 Model = TypeVar("Model", bound=nn.Module)
 Given = TypeVar("Given", bound=Batch)
 Dealt = TypeVar("Dealt", bound=Batch, covariant=True)
-INFERENCE_BATCH = 256
 ImageLoss = Callable[[Classifier, ImageBatch], Tensor]
-
-
-class Diverged(ArithmeticError):
-    """The loss or the logits are no longer finite. This is a result, not a fault."""
 
 
 class Stream(Protocol[Dealt]):
@@ -59,36 +55,65 @@ def fit(
     curve: str = "cross_entropy",
     optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
-    """Minimises `loss` in place, with a new schedule. The optimizer is new too, unless one is given to go on with."""
+    """Train `model` in place. After an interruption, the epochs that a checkpoint holds are skipped.
+
+    Args:
+        model: The network to train, on `context.device`.
+        stream: Gives the batches of each epoch, as a `Mixture` does.
+        recipe: The optimizer, learning rate, schedule and epochs. The schedule starts anew.
+        context: The run's seed, clock and checkpoints.
+        loss: A function of the model and a batch, or a `ByEpoch`.
+        curve: The loss is recorded as `loss/<curve>`.
+        optimizer: One to use in place of a new one. If its parameter groups have different learning rates, each
+            keeps its own and the schedule scales it. Otherwise the recipe's applies.
+
+    Raises:
+        ArithmeticError: The loss is no longer finite. A sweep records the run as diverged.
+    """
     optimizer = optimizer or fused_optimizer(recipe, model.parameters())
     batch_norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-    team, parameters = context.team, [one for group in optimizer.param_groups for one in group["params"]]
-    for epoch in range(context.begin_stage(model, optimizer), recipe.epochs):
-        generator = context.begin_epoch(epoch)
-        current = loss.make(epoch) if isinstance(loss, ByEpoch) else loss
-        if team.any(current is None) or current is None:
-            return
-        total, seen = torch.zeros((), device=context.device), 0
-        model.train()
-        with context.paused():
-            steps_left = (recipe.epochs - epoch) * stream.steps
-            compiled = team.size == 1 and should_compile(model, context.speed, context.device, steps_left, context.note)
-        with accelerated(model, context.speed, context.device, compiled=compiled) as fast:
-            for step, batch in enumerate(stream.epoch(generator), start=epoch * stream.steps):
-                for group in optimizer.param_groups:
-                    group["lr"] = recipe.rate(step, recipe.epochs * stream.steps)
-                for layer in batch_norms:
-                    layer.training = len(batch) > 1  # one image has no batch statistics, so it uses the running ones
-                optimizer.zero_grad()
-                with context.paused() if fast.will_compile(len(batch)) else nullcontext():
-                    scaled = team.backward(fast.scaled(partial(current, model)), batch, parameters)
-                total += fast.step(optimizer, scaled) * len(batch)
-                seen += len(batch)
-        team.follow_leader(parameters)
-        mean = total.item() / seen
-        if not math.isfinite(mean):
-            raise Diverged(f"the {curve} loss became {mean} in epoch {epoch + 1}")
-        context.end_epoch(model, optimizer, {f"loss/{curve}": mean})
+    parameters = [one for group in optimizer.param_groups for one in group["params"]]
+    distributed, accelerator, steps = context.distributed, context.accelerator, recipe.epochs * stream.steps
+    with _scheduled(optimizer, recipe, steps) as set_learning_rates:
+        for epoch in range(context.begin_stage(model, optimizer), recipe.epochs):
+            generator = context.begin_epoch(epoch)
+            current = loss.make(epoch) if isinstance(loss, ByEpoch) else loss
+            if distributed.any(current is None) or current is None:
+                return
+            total, seen = torch.zeros((), device=context.device), 0
+            model.train()
+            with context.paused():
+                compiled = distributed.size == 1 and accelerator.should_compile(model, steps)
+            with accelerator.epoch(model, compiled=compiled) as stepper:
+                for step, batch in enumerate(stream.epoch(generator), start=epoch * stream.steps):
+                    set_learning_rates(step)
+                    for layer in batch_norms:
+                        layer.training = len(batch) > 1  # one image has no batch statistics, so it uses running ones
+                    optimizer.zero_grad()
+                    with context.paused() if accelerator.will_compile(model, len(batch)) else nullcontext():
+                        scaled = distributed.backward(stepper.scaled(partial(current, model)), batch, parameters)
+                    total += stepper.step(optimizer, scaled) * len(batch)
+                    seen += len(batch)
+            distributed.broadcast_tensors(parameters)
+            if not math.isfinite(mean := total.item() / seen):
+                raise Diverged(f"the {curve} loss became {mean} in epoch {epoch + 1}")
+            context.end_epoch(model, optimizer, {f"loss/{curve}": mean})
+
+
+@contextmanager
+def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that sets a step's learning rates. The groups get theirs back at the end, for a later `fit`."""
+    given = [float(group["lr"]) for group in optimizer.param_groups]
+    factors = [lr / recipe.lr if len(set(given)) > 1 else 1 for lr in given]
+
+    def assign(learning_rates: Iterable[float]) -> None:
+        for group, lr in zip(optimizer.param_groups, learning_rates, strict=False):
+            group["lr"] = lr
+
+    try:
+        yield lambda step: assign(factor * recipe.rate(step, steps) for factor in factors)
+    finally:
+        assign(given)
 
 
 @dataclass(frozen=True)
@@ -119,7 +144,14 @@ def fit_images(
     curve: str = "cross_entropy",
     optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
-    """`fit`, with epochs that see each image once. Several sets come one after another in each epoch."""
+    """Train a classifier with shuffled epochs that see each image once, and with the scenario's augmentation.
+
+    Args:
+        images: One set, or several that come one after another in each epoch. The other arguments are those of `fit`.
+
+    Raises:
+        ArithmeticError: The loss is no longer finite.
+    """
     sets = [images] if isinstance(images, ImageSet) else images
     stream = _Shuffled(sets, recipe.batch_size, model.input_shape, context.augment)
     fit(model, stream, recipe, context, loss=loss, curve=curve, optimizer=optimizer)
@@ -131,7 +163,14 @@ def accuracy(model: Classifier, images: ImageSet) -> float:
 
 
 def predict(model: Classifier, images: ImageSet) -> Tensor:
-    """Logits on the CPU, in evaluation mode and without augmentation."""
+    """Run `model` on `images` in evaluation mode and without augmentation.
+
+    Returns:
+        The logits on the CPU, with a row for each image.
+
+    Raises:
+        ArithmeticError: A logit is not finite.
+    """
     return outputs(model, (to_input(part.pixels, model.input_shape) for part in images.batches(INFERENCE_BATCH)))
 
 

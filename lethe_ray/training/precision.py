@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 from torch import nn
 
-from lethe_ray.records import Precision
+from lethe_ray.storage.records import Precision
 
 DTYPES: dict[Precision, torch.dtype | None] = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 _FEWEST_WEIGHTS_A_LAYER = 25_000

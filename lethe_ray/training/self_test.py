@@ -11,14 +11,15 @@ import torch
 from torch import nn
 
 from lethe_ray.data.images import Batch
-from lethe_ray.errors import WorkerUnfit
+from lethe_ray.errors import Diverged, SelfTestError
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.compiler import COMPILER_REMEDY, cause_of
-from lethe_ray.training.context import Context, Host
-from lethe_ray.training.loop import Diverged, fit, outputs
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import fit, outputs
 from lethe_ray.training.precision import tf32
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.training.speed import Speed, forget_compiled_code
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.speed import SpeedSettings
 
 _BATCH_SIZE = 4
 _CHECK_THE_GPU = "Check the node with nvidia-smi, and that its driver suits the installed PyTorch."
@@ -33,10 +34,10 @@ class _OneBatch:
         return [self.batch]
 
 
-def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, speed: Speed) -> None:
+def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, speed: SpeedSettings) -> None:
     """Runs `model` on inputs of `shape` in each way that a job can, and changes its weights.
 
-    Raises `WorkerUnfit`, which names the step that failed, the cause and the remedy.
+    Raises `SelfTestError`, which names the step that failed, the cause and the remedy.
     """
     name, precision = getattr(model, "architecture", "the network"), speed.precision_on(device)
     with _step(f"moving {name} to the device", device, _CHECK_THE_GPU):
@@ -50,11 +51,10 @@ def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, sp
         outputs(hooked, [batch.images])
     lower = "Set resources.precision to fp32." if precision != "fp32" else _CHECK_THE_GPU
     with _step(f"a training step of {name} in {precision}", device, lower):
-        _train(model, batch, Host(device, speed=replace(speed, compile=False)))
+        _train(model, batch, WorkerRuntime(device, speed=replace(speed, compile=False)))
     if speed.compile:
         with _step(f"a compiled training step of {name}", device, COMPILER_REMEDY):
-            _train(model, batch, Host(device, speed=speed))
-        forget_compiled_code()  # or the jobs, whose batches are larger, would get slower code for batches of any size
+            _train(model, batch, WorkerRuntime(device, speed=speed))
 
 
 def remedy_for(cause: str) -> str | None:
@@ -70,8 +70,8 @@ def remedy_for(cause: str) -> str | None:
     return None
 
 
-def _train(model: nn.Module, batch: Batch, host: Host) -> None:
-    fit(model, _OneBatch(batch), Recipe(lr=1e-6, epochs=1), Context(0, host))
+def _train(model: nn.Module, batch: Batch, runtime: WorkerRuntime) -> None:
+    fit(model, _OneBatch(batch), Recipe(lr=1e-6, epochs=1), Context(0, runtime))
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def _step(title: str, device: torch.device, usual_remedy: str) -> Iterator[None]
         return  # neither is a fault of the worker, and the job reports both with its own remedy
     except Exception as error:
         cause = cause_of(error)
-        raise WorkerUnfit(
+        raise SelfTestError(
             f"the worker on {socket.gethostname()} failed its self-test at {title} ({cause}). "
             f"{remedy_for(cause) or usual_remedy}"
         ) from error

@@ -1,34 +1,31 @@
 """Mixed precision and compilation for the training steps of a classifier. Measuring always stays in full precision."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from lethe_ray.models import lean
+from lethe_ray.models import fast_vit
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.records import Precision
+from lethe_ray.storage.records import Precision
 from lethe_ray.training.compiler import COMPILER_REMEDY, compiler_problem
 from lethe_ray.training.precision import DTYPES, best_on_gpu, tf32
 
+logger = logging.getLogger(__name__)
 Given = TypeVar("Given")
 STEPS_THAT_REPAY = 5000
 """A guess that no GPU has checked: half a minute to compile, against some milliseconds saved in each step."""
 
 
 @dataclass(frozen=True)
-class Speed:
+class SpeedSettings:
     precision: Precision | Literal["auto"] = "auto"
     compile: bool | None = None
     """`None` is `auto`."""
-
-    def fixed_to(self, precision: Precision | None) -> "Speed":
-        """With a scenario's own precision, if it has one."""
-        return replace(self, precision=precision or self.precision)
 
     def precision_on(self, device: torch.device) -> Precision:
         """On a CPU, `auto` is fp32 here. Only the driver may choose bf16, since that changes a scenario's keys."""
@@ -37,31 +34,14 @@ class Speed:
         return best_on_gpu(device) if device.type == "cuda" else "fp32"
 
 
-class _Worker:
-    """What this process has done so far."""
-
-    steps = 0
-    compiled_for: set[tuple[object, ...]] = set()
-
-
-class Stepper:
+class AmpStepper:
     """Takes the optimizer's steps of one epoch. Its loss scale starts afresh, so a checkpoint need not hold it."""
 
-    def __init__(self, model: nn.Module, dtype: torch.dtype | None, compiled: bool, device: torch.device) -> None:
-        self._model, self._dtype, self._compiled = model, dtype, compiled
+    def __init__(self, dtype: torch.dtype | None, device: torch.device) -> None:
         self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=dtype is torch.float16)
 
     def scaled(self, loss: Callable[[Given], Tensor]) -> Callable[[Given], Tensor]:
         return lambda batch: self._scaler.scale(loss(batch))
-
-    def will_compile(self, batch_size: int) -> bool:
-        """Whether this step may be spent on compiling, which is no part of a method's time."""
-        if not self._compiled:
-            return False
-        key = getattr(self._model, "architecture", None), self._dtype, batch_size
-        new = key not in _Worker.compiled_for
-        _Worker.compiled_for.add(key)
-        return new
 
     def step(self, optimizer: torch.optim.Optimizer, scaled_loss: Tensor) -> Tensor:
         """Returns the loss without its scale."""
@@ -73,47 +53,48 @@ class Stepper:
                 parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
         self._scaler.step(optimizer)
         self._scaler.update()
-        _Worker.steps += 1
         return loss
 
 
-def should_compile(
-    model: nn.Module, speed: Speed, device: torch.device, steps_left: int, note: Callable[[str], None]
-) -> bool:
-    """For a job with one worker. Where `auto` would compile and cannot, it goes on without, and says so to `note`."""
-    repays = device.type == "cuda" and _Worker.steps + steps_left >= STEPS_THAT_REPAY
-    wanted = repays if speed.compile is None else speed.compile
-    if not (wanted and isinstance(model, Classifier) and lean.applies(model.network)):
-        return False
-    if speed.compile is None and (problem := compiler_problem(device)):
-        note(f"A worker cannot compile ({problem}), so it trains more slowly. {COMPILER_REMEDY}")
-        return False
-    return True
+class Accelerator:
+    """Applies the speed settings in one job. Nothing in it depends on what the worker ran before."""
 
+    def __init__(self, speed: SpeedSettings, device: torch.device) -> None:
+        self._speed, self._device = speed, device
+        self._compiled_for: set[tuple[str, int]] = set()
 
-@contextmanager
-def accelerated(model: nn.Module, speed: Speed, device: torch.device, *, compiled: bool) -> Iterator[Stepper]:
-    """Other models are left alone. Those of the continual methods are small, and their losses need full precision."""
-    if not isinstance(model, Classifier):
-        yield Stepper(model, None, False, device)
-        return
-    dtype = DTYPES[speed.precision_on(device)]
-    model.training_dtype, model.training_block = dtype, _compiled_block() if compiled else None
-    try:
-        # TF32 is for what autocast leaves alone, and for a method's teacher.
-        with tf32(allowed=dtype is not None and device.type == "cuda"):
-            yield Stepper(model, dtype, compiled, device)
-    finally:
-        model.training_dtype = model.training_block = None
+    def should_compile(self, model: nn.Module, steps: int) -> bool:
+        """Return whether to compile a `fit` of this many steps. Where `auto` would and cannot, it logs why."""
+        repays = self._device.type == "cuda" and steps >= STEPS_THAT_REPAY
+        wanted = repays if self._speed.compile is None else self._speed.compile
+        if not (wanted and isinstance(model, Classifier) and fast_vit.applies(model.network)):
+            return False
+        if self._speed.compile is None and (problem := compiler_problem(self._device)):
+            logger.warning("A worker cannot compile (%s), so it trains more slowly. %s", problem, COMPILER_REMEDY)
+            return False
+        return True
 
+    def will_compile(self, model: nn.Module, batch_size: int) -> bool:
+        """Return whether the next step may be spent on compiling, which is no part of a method's time."""
+        if not (isinstance(model, Classifier) and model.training_block):
+            return False
+        if not self._compiled_for:
+            torch.compiler.reset()  # the batch sizes of earlier jobs would make torch choose slower code for any size
+        new = (model.architecture, batch_size) not in self._compiled_for
+        self._compiled_for.add((model.architecture, batch_size))
+        return new
 
-def forget_compiled_code() -> None:
-    """Makes the next compiled step start afresh, as in a new process."""
-    torch.compiler.reset()
-    _Worker.compiled_for.clear()
-
-
-@cache
-def _compiled_block() -> Callable[[nn.Module, Tensor], Tensor]:
-    """One graph serves every block of every model of that shape, so a worker compiles once for all its trials."""
-    return torch.compile(lean.run_block)
+    @contextmanager
+    def epoch(self, model: nn.Module, *, compiled: bool) -> Iterator[AmpStepper]:
+        """Speed up a `Classifier`. The continual methods' models are small, and their losses need full precision."""
+        if not isinstance(model, Classifier):
+            yield AmpStepper(None, self._device)
+            return
+        dtype = DTYPES[self._speed.precision_on(self._device)]
+        model.training_dtype, model.training_block = dtype, torch.compile(fast_vit.run_block) if compiled else None
+        try:
+            # TF32 is for what autocast leaves alone, and for a method's teacher.
+            with tf32(allowed=dtype is not None and self._device.type == "cuda"):
+                yield AmpStepper(dtype, self._device)
+        finally:
+            model.training_dtype = model.training_block = None

@@ -7,8 +7,8 @@ import torch
 from deletions import LABELS, PIXELS
 from support import run_here, tiny_sweep
 
-from lethe_ray.audit import lira
 from lethe_ray.cli import main
+from lethe_ray.evaluation import lira
 
 HIDING = """
 from lethe_ray.methods import OneShotMethod
@@ -57,7 +57,13 @@ def test_the_audit_finds_the_original_and_a_method_that_only_hides_but_not_retra
         "scenario.forget.fraction=0.6",
         "scenario.model.args.embed_dim=32",
     )
-    sweep = tiny_sweep(tmp_path, *settings, "scenario.training.epochs=40", "scenario.training.schedule=one_cycle")
+    sweep = tiny_sweep(
+        tmp_path,
+        *settings,
+        "resources.runner=local",
+        "scenario.training.epochs=40",
+        "scenario.training.schedule=one_cycle",
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)
         run_here(sweep | {"methods": {"=hide": {"type": "hiding:Hide"}}})
@@ -73,7 +79,20 @@ def test_the_audit_finds_the_original_and_a_method_that_only_hides_but_not_retra
     assert files.size().tolist() == [216] * 3
     assert files.membership.mean()["original"] > files.membership.mean()["retrain"] + 0.1
 
-    (tmp_path / "tiny/ray.log").unlink()
+    assert not (tmp_path / "tiny/ray.log").exists()  # it ran where the sweep's resources say
     assert main(["audit", str(tmp_path / "tiny"), "--shadows", "4"]) == 0
-    assert not (tmp_path / "tiny/ray.log").exists()  # all that it needed was stored
+    assert "To do" not in capsys.readouterr().err  # all that it needed was stored
     assert main(["audit", str(tmp_path / "tiny"), "--shadows", "5"]) == 2
+
+
+@pytest.mark.slow
+def test_an_audit_on_ray_gives_the_local_ones_table_also_where_the_sweeps_resources_do_not_fit(tmp_path, capsys):
+    run_here(tiny_sweep(tmp_path, "methods={ft: {epochs: 1}}", "resources.cpus_per_trial=9999"))
+    line = ["audit", str(tmp_path / "tiny"), "--shadows", "4", "--relearn-epochs", "1"]
+    assert main(line) == 0
+    assert "do not fit this machine, so the audit uses the defaults" in capsys.readouterr().out
+    assert "Started a local Ray instance" in (tmp_path / "tiny/ray.log").read_text()
+    on_ray = (tmp_path / "tiny/audit").rename(tmp_path / "on_ray")
+    assert main([*line, "--set", "resources={runner: local}"]) == 0
+    assert (tmp_path / "tiny/audit/audit.csv").read_text() == (on_ray / "audit.csv").read_text()
+    assert main([*line, "--set", "resources.runer=local"]) == main([*line, "--set", "seeds.final=[1]"]) == 2

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from lethe_ray.data.catalog import CATALOG, File
+from lethe_ray.data.distribution import File
+from lethe_ray.data.registry import NAMED_SOURCES
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.errors import NotThereYet
 
@@ -21,14 +22,14 @@ def site(tmp_path, monkeypatch):
     served.mkdir()
     content = io.BytesIO()
     savemat(content, {"X": np.zeros((32, 32, 3, 2), np.uint8), "y": np.uint8([[4], [2]])})
-    files = tuple(File(file.name, hashlib.md5(content.getvalue()).hexdigest()) for file in CATALOG["svhn"].files)
+    files = tuple(File(file.name, hashlib.md5(content.getvalue()).hexdigest()) for file in NAMED_SOURCES["svhn"].files)
     for file in files:
         (served / file.name).write_bytes(content.getvalue())
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setitem(CATALOG, "svhn", replace(CATALOG["svhn"], site=address, files=files))
+        monkeypatch.setitem(NAMED_SOURCES, "svhn", replace(NAMED_SOURCES["svhn"], site=address, files=files))
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         yield served
         server.shutdown()
@@ -55,5 +56,5 @@ def test_a_failed_download_says_what_to_do_and_leaves_no_part_behind(site, tmp_p
     with pytest.raises(NotThereYet, match=cause) as caught:
         DataSpec(name="svhn").open(download=True)
     folder = tmp_path / "cache/lethe_ray/svhn"
-    assert f"{CATALOG['svhn'].site}test_32x32.mat and put them in {folder}" in str(caught.value)
+    assert f"{NAMED_SOURCES['svhn'].site}test_32x32.mat and put them in {folder}" in str(caught.value)
     assert [file.name for file in folder.iterdir()] == ["train_32x32.mat"]

@@ -11,10 +11,9 @@ from support import build_model, continual_sweep, random_images, run_here, tiny_
 
 from lethe_ray import load_results
 from lethe_ray.cli import main
-from lethe_ray.explain import figures
+from lethe_ray.explain import figures, probe
 from lethe_ray.models.attention import outputs_and_patch_scores
-from lethe_ray.one_shot import probe
-from lethe_ray.training.context import Host
+from lethe_ray.training.runtime import WorkerRuntime
 
 LABEL = "<i>$x^$/../up"
 
@@ -25,7 +24,7 @@ def finished(tmp_path_factory):
     sweep = tiny_sweep(storage, "scenario.model.args.patch_size=2", "scenario.training.epochs=20", "search.trials=1")
     sweep["methods"][LABEL] = sweep["methods"].pop("ft") | {"type": "ft"}
     session, _ = run_here(sweep)
-    return storage / "tiny", session.schedule.workshop
+    return storage / "tiny", session.scheduler.workshop
 
 
 def test_the_probe_starts_from_the_sweeps_figures_and_masks_every_image(finished, capsys, monkeypatch):
@@ -41,8 +40,8 @@ def test_the_probe_starts_from_the_sweeps_figures_and_masks_every_image(finished
     (scenario,) = workshop.scenarios.values()
     for name in ("retrain", "original"):
         assert table.loc[(name, "none", 0), columns].tolist() == pytest.approx(summary.loc[name, columns].tolist())
-        model = scenario.reference_model(name, 1, workshop.cache, Host()).eval()
-        for part, images in scenario.parts(1, "test", Host()).items():
+        model = scenario.reference_model(name, 1, workshop.cache, WorkerRuntime()).eval()
+        for part, images in scenario.parts(1, "test", WorkerRuntime()).items():
             if part != "retain":
                 inputs = images.pixels / 255
                 for image, scores in zip(inputs, outputs_and_patch_scores(model, inputs)[1], strict=True):

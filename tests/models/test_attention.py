@@ -5,9 +5,9 @@ import torch
 from support import build_model
 
 from lethe_ray.errors import BadValue
+from lethe_ray.methods.one_shot.masks import maskable_grid
 from lethe_ray.models.attention import PatchGrid, checked_patch_grid, outputs_and_patch_scores, patch_grid
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.one_shot.masks import maskable_grid
 
 SIZES = ("tiny", "small", "base")
 SHAPE = {"img_size": [8, 12], "depth": 2}
@@ -83,7 +83,7 @@ def test_scoring_leaves_the_model_as_it_was():
     ],
 )
 def test_grids(name, args, grid):
-    assert checked_patch_grid(ModelSpec(name=name, args=args).skeleton()) == grid
+    assert checked_patch_grid(ModelSpec(name=name, args=args).meta_model()) == grid
 
 
 @pytest.mark.parametrize(
@@ -98,19 +98,19 @@ def test_grids(name, args, grid):
     ],
 )
 def test_the_papers_eight_backbones(name, grid):
-    assert checked_patch_grid(ModelSpec(name=name).skeleton()) == grid
+    assert checked_patch_grid(ModelSpec(name=name).meta_model()) == grid
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mixer_s16_224", "cait_xxs24_224", "pit_ti_224"])
 def test_other_architectures_are_refused_by_name(name):
     with pytest.raises(BadValue, match=f"the patches of {name} cannot be scored"):
-        maskable_grid(ModelSpec(name=name).skeleton())
+        maskable_grid(ModelSpec(name=name).meta_model())
 
 
 def small_swin(name, size):
     args = {"img_size": size, "patch_size": 2, "embed_dim": 8, "depths": [1, 2], "num_heads": [1, 2], "window_size": 3}
     torch.manual_seed(0)
-    model = ModelSpec(name=name, args=args | {"in_chans": 1}).blueprint(3, download=False).build().eval()
+    model = ModelSpec(name=name, args=args | {"in_chans": 1}).factory(3, download=False).build().eval()
     for parameter in model.parameters():
         parameter.detach().normal_(std=0.4)
     return model

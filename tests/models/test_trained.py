@@ -31,7 +31,7 @@ FAMILIES = {
 
 
 def logits_of(found):
-    return found.blueprint.build().eval()(torch.tensor(found.transform(PHOTO))[None] / 255)
+    return found.factory.build().eval()(torch.tensor(found.transform(PHOTO))[None] / 255)
 
 
 def written(folder, files):
@@ -42,7 +42,7 @@ def written(folder, files):
 
 
 def repacked(found):
-    return found.pack(found.as_stored(safetensors.torch.load(found.blueprint.build().serialise())))
+    return found.pack(found.as_stored(safetensors.torch.load(found.factory.build().serialise())))
 
 
 def saved_by_transformers(folder, name, dtype=torch.float32, config=None):
@@ -71,9 +71,9 @@ def test_a_transformers_classifier_gives_its_own_logits_and_is_written_back_unch
     stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
     torch.testing.assert_close(safetensors.torch.load(files["model.safetensors"]), stored, atol=0, rtol=0)
 
-    model, images = found.blueprint.build().eval(), torch.tensor(found.transform(PHOTO))[None] / 255
+    model, images = found.factory.build().eval(), torch.tensor(found.transform(PHOTO))[None] / 255
     features, scores = outputs_and_patch_scores(model, images, features=True)
-    assert scores.shape == (1, 16) == (1, checked_patch_grid(spec.skeleton()).patches)
+    assert scores.shape == (1, 16) == (1, checked_patch_grid(spec.meta_model()).patches)
     if "Teacher" not in name:
         torch.testing.assert_close(model.network.classifier(features), model(images))
     network.set_attn_implementation("eager")
@@ -104,18 +104,18 @@ def test_a_transformers_backbone_starts_a_one_shot_sweep_but_has_nothing_to_forg
         tmp_path, f"scenario.model={{name: '{name}', input_size: 8}}", "methods.ft=null", "search.trials=1"
     )
     session, _ = run_here(sweep)
-    (scenario,) = session.schedule.workshop.scenarios.values()
+    (scenario,) = session.scheduler.workshop.scenarios.values()
     best, test = tmp_path / "tiny/best/lethevit", scenario.dataset.test
     images = [Image.fromarray(pixels[0]).convert("RGB") for pixels in test.pixels]
     inputs = transformers.AutoImageProcessor.from_pretrained(best)(images, return_tensors="pt")
     guesses = transformers.AutoModelForImageClassification.from_pretrained(best)(**inputs).logits.argmax(dim=1)
-    final = session.standings.winner(scenario.key, "lethevit").in_phase("final")[0]
+    final = session.results.winner(scenario.key, "lethevit").in_phase("final")[0]
     assert (guesses.numpy() == test.labels).sum() == final.metrics["test_acc"]
 
 
 def test_a_timm_folder_is_fed_as_timm_feeds_it(tmp_path):
-    blueprint = ModelSpec(name="vit_tiny_patch16_224", args=TINY_VIT | {"in_chans": 3}).blueprint(3, download=False)
-    files = blueprint.export(blueprint.build().serialise(), ["z", "a", "m"])
+    factory = ModelSpec(name="vit_tiny_patch16_224", args=TINY_VIT | {"in_chans": 3}).factory(3, download=False)
+    files = factory.export(factory.build().serialise(), ["z", "a", "m"])
     config = json.loads(files["config.json"])
     config["pretrained_cfg"] |= {"crop_pct": 0.7, "crop_mode": "center", "interpolation": "bicubic", "mean": [0.1] * 3}
     name = f"local-dir:{written(tmp_path, files | {'config.json': json.dumps(config).encode(), 'old.bin': b''})}"
@@ -146,10 +146,10 @@ def test_a_checkpoint_keeps_its_name_prefix_and_wrapper_but_not_the_optimizer(tm
     rest = {"optimizer": {"moment": torch.ones(1)}, "args": argparse.Namespace(lr=1)}
     torch.save({wrapper: state} | rest if wrapper else state, tmp_path / "last.pth.tar")
     found = with_checkpoint(tmp_path / "last.pth.tar").trained(download=False)
-    assert (found.blueprint.classes, found.labels) == (7, None)
+    assert (found.factory.classes, found.labels) == (7, None)
     back = torch.load(io.BytesIO(repacked(found)["last.pth.tar"]))
     torch.testing.assert_close(back, {wrapper: state} if wrapper else state, atol=0, rtol=0)
-    start = with_checkpoint(tmp_path / "last.pth.tar").blueprint(3, download=False).build()
+    start = with_checkpoint(tmp_path / "last.pth.tar").factory(3, download=False).build()
     assert torch.equal(start.network.pos_embed, model.network.pos_embed)
 
 

@@ -3,12 +3,12 @@ import itertools
 import browser
 import pytest
 
-from lethe_ray.one_shot.metrics import METRICS
-from lethe_ray.one_shot.scenario import YARDSTICKS
-from lethe_ray.records import Manifest, Record, SweepFolder
+from lethe_ray.evaluation.registry import describe_metrics
 from lethe_ray.report.html import render
-from lethe_ray.report.standings import Standings
+from lethe_ray.scenarios.one_shot.spec import OneShotSpec
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import Manifest, Record, SweepFolder
+from lethe_ray.tuning.results import SweepResults
 
 
 class Book:
@@ -45,25 +45,25 @@ class Book:
         for seed, gap in enumerate(gaps, start=1):
             self.add(method, number, "final", seed, "diverged" if gap is None else "ok", avg_gap=gap or 0, **metrics)
 
-    def standings(self, **changes):
+    def results(self, **changes):
         labels = dict.fromkeys(record.method for record in self.records if record.trial)
         manifest = {
             "id": "m",
             "name": "book",
             "scenarios": [{"label": "default", "key": "s", "settings": {}}],
             "methods": [{"label": label, "type": "ft", "searched": {"lr": "0 to 1"}} for label in labels],
-            "metrics": METRICS,
-            "yardsticks": YARDSTICKS,
+            "metrics": describe_metrics("one_shot"),
+            "yardsticks": OneShotSpec.roles,
             "objectives": {"avg_gap": "min", "seconds": "min"},
             "require": {},
             "seeds": {"search": [0], "final": [1, 2]},
         }
-        return Standings(Manifest(**manifest | changes), self.records)
+        return SweepResults(Manifest(**manifest | changes), self.records)
 
     def store(self, location, **changes):
         """Writes the manifest, and the records that are not there yet."""
         folder = SweepFolder(Folder.at(location))
-        self.standings(**changes).manifest.save(folder.root, SweepFolder.MANIFEST)
+        self.results(**changes).manifest.save(folder.root, SweepFolder.MANIFEST)
         for record in self.records:
             if not folder.records.exists(f"{record.id}.json"):
                 folder.save(record)
@@ -90,7 +90,7 @@ def show(book, page, tmp_path):
     """Opens the book's report.html. No script of it may fail."""
 
     def open_report(**changes):
-        (tmp_path / "report.html").write_bytes(render(book.standings(**changes), SweepFolder(Folder.at(tmp_path))))
+        (tmp_path / "report.html").write_bytes(render(book.results(**changes), SweepFolder(Folder.at(tmp_path))))
         page.open_report(tmp_path / "report.html")
 
     yield open_report

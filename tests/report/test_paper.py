@@ -11,7 +11,7 @@ from lethe_ray.report import efficiency as figure_4
 from lethe_ray.report.markup import latex, latex_text, markdown, markdown_text
 from lethe_ray.report.paper import paper_tables
 from lethe_ray.report.ranking import Difference
-from lethe_ray.report.tables import summary_lines
+from lethe_ray.report.tables import summary_rows
 
 THREE = {"search": [0], "final": [1, 2, 3]}
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -22,7 +22,7 @@ TRICKY = st.lists(st.sampled_from([*"\\`*_{}[]()<>|&$~#!%^:;-+.@a1é \n", "www."
 
 
 @pytest.fixture
-def standings(book):
+def results(book):
     """Retrain and LetheViT are the paper's DeiT-T rows, on every seed."""
 
     def add(name, number, fa, gaps, seconds, kl):
@@ -39,7 +39,7 @@ def standings(book):
     add("noisy", 0, [80] * 3, [2, 4, 6], 10, 0.3)
     add("wild", 0, [80] * 3, [7, 13, 19], 10, 0.3)  # always far behind, by amounts that differ widely
     add(HOSTILE, 0, [90] * 3, [6, 7.5, 9], 1, 0.3)
-    return book.standings(seeds=THREE)
+    return book.results(seeds=THREE)
 
 
 def test_the_interval_is_that_of_a_paired_t_test():
@@ -50,8 +50,8 @@ def test_the_interval_is_that_of_a_paired_t_test():
     assert Difference([1.0]).margin is None
 
 
-def test_cells_are_value_and_gap_and_ties_read_as_ties(standings):
-    main, divergence = paper_tables(standings, standings.manifest.scenarios[0])
+def test_cells_are_value_and_gap_and_ties_read_as_ties(results):
+    main, divergence = paper_tables(results, results.manifest.scenarios[0])
     assert main.columns == [
         *((name, "as retrain") for name in ("FA", "RA", "TA", "MIA")),
         *((name, "lower") for name in ("AG", "seconds")),
@@ -71,10 +71,10 @@ def test_cells_are_value_and_gap_and_ties_read_as_ties(standings):
     assert divergence.caption.endswith("fresh seeds 1, 2, 3, mean ± standard deviation.")
 
 
-def test_markdown_renders_to_the_same_cells(standings):
-    page = MARKDOWN.render(markdown(standings).decode())
+def test_markdown_renders_to_the_same_cells(results):
+    page = MARKDOWN.render(markdown(results).decode())
     rows = [re.findall(r"<td[^>]*>(.*)</td>", row) for row in page.partition("</table>")[0].split("<tr>")[2:]]
-    main, _ = paper_tables(standings, standings.manifest.scenarios[0])
+    main, _ = paper_tables(results, results.manifest.scenarios[0])
     assert [[html.unescape(cell) for cell in row] for row in rows] == [
         [f"<strong>{row.name}</strong>" if row.leading else row.name, *row.cells] for row in main.rows
     ]
@@ -96,8 +96,8 @@ def test_any_text_leaves_no_command_or_special_character_in_latex(words):
     assert not set(re.sub(harmless, "", latex_text(words))) & set("\\#$%&_{}^~<>|[*`\n")
 
 
-def test_latex_has_a_row_for_each_line(standings):
-    text = latex(standings).decode()
+def test_latex_has_a_row_for_each_line(results):
+    text = latex(results).decode()
     assert (
         r"\textbf{lethevit} & 80.90 $\pm$ 0.00 (4.37) &  &  &  & 3.00 $\pm$ 1.00 & 20.00 $\pm$ 0.00 & best \\" in text
     )
@@ -105,10 +105,10 @@ def test_latex_has_a_row_for_each_line(standings):
     assert {len(re.findall(r"(?<!\\)&", line)) for line in text.splitlines() if line.endswith(r"\\")} == {7, 1}
 
 
-def test_figure_4_puts_each_winner_and_retrain_at_its_time_and_gap(standings, monkeypatch):
+def test_figure_4_puts_each_winner_and_retrain_at_its_time_and_gap(results, monkeypatch):
     drawn = []
     monkeypatch.setattr(figure_4, "add_legend", lambda figure, axes, entries: drawn.extend(entries))
-    figure_4.efficiency(summary_lines(standings, "s"), standings.manifest)
+    figure_4.efficiency(summary_rows(results, "s"), results.manifest)
     places = {name: (mark.get_xdata()[0], mark.get_ydata()[0]) for mark, name in drawn}
     assert (places["lethevit"], places[HOSTILE], places["retrain"]) == ((20, 3), (1, 7.5), (100, 0))
     assert places["retrain_again"][1] == 0.5

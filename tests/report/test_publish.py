@@ -14,10 +14,10 @@ from tensorboard import program
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.plugin_util import markdown_to_safe_html
 
-from lethe_ray.records import SweepFolder
 from lethe_ray.report.publish import publish
-from lethe_ray.report.tensorboard import Board
+from lethe_ray.report.tensorboard import EventWriter
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import SweepFolder
 
 HOSTILE = "=1+1 <script>alert(1)</script> | *b* $x^$ ../../up"
 
@@ -28,12 +28,14 @@ def folder(tmp_path):
 
 
 def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(book, folder):
-    board = Board(folder.tensorboard)
+    board = EventWriter(folder.tensorboard)
     book.add("ft", 0, avg_gap=5, seconds=5, test_acc=50)
     objectives = {"avg_gap": "min", "seconds": "min", "test_acc": "max"}
-    publish(book.standings(objectives=objectives), folder, board)
+    publish(book.results(objectives=objectives), folder, board)
     server = program.TensorBoard()
-    server.configure(logdir=folder.tensorboard.location, host="127.0.0.1", port=0, reload_interval=1, load_fast="false")
+    server.configure(
+        logdir=folder.tensorboard.location, runtime="127.0.0.1", port=0, reload_interval=1, load_fast="false"
+    )
     address = server.launch()
 
     def get(route, **query):
@@ -52,7 +54,7 @@ def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(b
 
     wait_for_rows({("ft", True)})
     book.add("lethevit", 0, params={"lr": 0.1, "tau": 0.07}, avg_gap=1, seconds=1, test_acc=90)
-    publish(book.standings(objectives=objectives), folder, board)
+    publish(book.results(objectives=objectives), folder, board)
     groups = wait_for_rows({("ft", False), ("lethevit", True)})
 
     columns = [column["name"] for column in json.loads(get("hparams/experiment", request="{}"))["hparamInfos"]]
@@ -71,21 +73,21 @@ def runs_in(folder):
 
 
 def test_a_job_in_progress_shows_each_point_once_and_then_makes_way(book, folder):
-    board = Board(folder.tensorboard)
+    board = EventWriter(folder.tensorboard)
     points = [(1, 0.5), (2, 0.25), (3, 0.125)]
     for done in (1, 3):
         board.show_live("job", "ft #0", done, {"loss": points[:done]})
     events = runs_in(folder)
     assert [event.step for event in events.Tensors("running/ft 0-job", "loss")] == [1, 2, 3]
     board.end_live("job")
-    publish(book.standings(), folder, board)
+    publish(book.results(), folder, board)
     assert not folder.tensorboard.exists("running")
 
 
 def test_users_text_stays_text(book, folder, tmp_path):
     book.add(HOSTILE, 0, avg_gap=1.5, seconds=2)
     scenarios = [{"label": HOSTILE, "key": key, "settings": {"data": HOSTILE}} for key in "st"]
-    publish(book.standings(name=HOSTILE, scenarios=scenarios), folder, Board(folder.tensorboard))
+    publish(book.results(name=HOSTILE, scenarios=scenarios), folder, EventWriter(folder.tensorboard))
 
     assert [path.name for path in tmp_path.iterdir()] == ["sweep"]
     (row,) = csv.DictReader(io.StringIO(folder.root.read("trials.csv").decode()))

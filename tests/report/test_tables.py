@@ -11,7 +11,7 @@ def test_fronts_and_winners(book):
             book.add(method, number, avg_gap=gap, seconds=seconds)
     book.add("b", 2, status="diverged")
     book.add("b", 0, "final", 1, avg_gap=0, seconds=0)
-    table = trials_table(book.standings())
+    table = trials_table(book.results())
     marked = {name: table.index[table[name]].tolist() for name in ("on_front", "on_method_front", "winner")}
     assert table.method.tolist() == ["retrain", "a", "a", "a", "b", "b", "b", "b"]
     assert marked == {"on_front": [1, 2, 6], "on_method_front": [1, 2, 4, 6], "winner": [1, 4, 5]}
@@ -21,7 +21,7 @@ def test_a_trial_is_judged_by_its_mean_and_only_once_every_search_seed_has_run(b
     for number, gaps in enumerate([(1, 9), (4, 4), (0,)]):
         for seed, gap in zip((0, 5), gaps, strict=False):
             book.add("a", number, seed=seed, avg_gap=gap, seconds=1)
-    assert book.standings(seeds={"search": [0, 5], "final": []}).winner("s", "a").number == 1
+    assert book.results(seeds={"search": [0, 5], "final": []}).winner("s", "a").number == 1
 
 
 def test_the_summary_is_the_winners_mean_and_sample_spread_on_the_final_seeds(book):
@@ -29,7 +29,7 @@ def test_the_summary_is_the_winners_mean_and_sample_spread_on_the_final_seeds(bo
     book.add("a", 1, avg_gap=2, seconds=1, test_acc=70)
     book.confirm("a", 0.1, 0.1, number=0)
     book.confirm("a", 3, 7, number=1)
-    row = summary_table(book.standings(require={"test_acc": {"min": 70}})).iloc[-1]
+    row = summary_table(book.results(require={"test_acc": {"min": 70}})).iloc[-1]
     assert (row.trial, row.split, row.seeds, row["params/lr"], row.avg_gap) == (1, "test", 2, 0.02, 5)
     assert row.avg_gap_std == pytest.approx(8**0.5)
 
@@ -59,7 +59,7 @@ def contest(book, first, second, **metrics):
 )
 def test_the_verdict(book, first, second, sentences):
     contest(book, first, second)
-    text = " ".join(verdict(book.standings(), "s"))
+    text = " ".join(verdict(book.results(), "s"))
     assert [sentence for sentence in sentences if sentence not in text] == []
 
 
@@ -69,7 +69,7 @@ def test_the_verdict(book, first, second, sentences):
 )
 def test_with_no_noise_floor_a_lead_must_exceed_its_paired_interval(book, second, first_sentence):
     contest(book, (1, 5), second, seconds=7)
-    sentences = verdict(book.standings(yardsticks={"target": "retrain"}), "s")
+    sentences = verdict(book.results(roles={"target": "retrain"}), "s")
     assert sentences[0] == first_sentence
     assert "a has seconds 7.00." in sentences
     assert sentences[-1] == "The reference, retrain, reaches avg_gap 0.00."
@@ -78,7 +78,7 @@ def test_with_no_noise_floor_a_lead_must_exceed_its_paired_interval(book, second
 def test_the_verdict_names_what_makes_a_comparison_unfair(book):
     contest(book, (5, 5), (2, 2), test_acc=40)
     book.add("a", 1, threads=2, avg_gap=9, seconds=9, test_acc=80)
-    assert verdict(book.standings(require={"test_acc": {"min": 70}}), "s")[-3:] == [
+    assert verdict(book.results(require={"test_acc": {"min": 70}}), "s")[-3:] == [
         "b met the limit on test_acc in the search, but breaks it on test, with 40.00.",
         "The methods had different numbers of trials: a 2, b 1.",
         "Times cannot be compared, because runs had different hardware: cpu with threads = 1; cpu with threads = 2.",
@@ -88,8 +88,8 @@ def test_the_verdict_names_what_makes_a_comparison_unfair(book):
 def test_a_method_that_misses_a_limit_is_told_how_near_it_came(book):
     for number, accuracy in enumerate((40, 65, 50)):
         book.add("a", number, avg_gap=1, seconds=1, test_acc=accuracy)
-    standings = book.standings(require={"test_acc": {"min": 70}, "seconds": {"max": 5}})
-    assert verdict(standings, "s")[-1] == (
+    results = book.results(require={"test_acc": {"min": 70}, "seconds": {"max": 5}})
+    assert verdict(results, "s")[-1] == (
         "a has no usable trial: 3 broke a limit in search.require. The nearest test_acc was 65.00."
     )
 
@@ -98,7 +98,7 @@ def test_a_clear_lead_that_one_seed_contradicts_is_named(book):
     for name, gaps in {"a": [1] * 10, "b": [5] * 9 + [0]}.items():
         book.add(name, 0, avg_gap=1, seconds=1)
         book.confirm(name, *gaps, number=0)
-    assert verdict(book.standings(seeds={"search": [0], "final": list(range(1, 11))}), "s") == [
+    assert verdict(book.results(seeds={"search": [0], "final": list(range(1, 11))}), "s") == [
         "a is best, with avg_gap 1.00; b has 4.50.",
         "It is ahead on only 9 of 10 seeds.",
     ]

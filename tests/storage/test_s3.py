@@ -9,7 +9,7 @@ from support import run_here, tiny_sweep
 from lethe_ray import InputError, load_results, run_sweep
 from lethe_ray.errors import StorageError
 from lethe_ray.storage import Folder
-from lethe_ray.storage.s3 import _filesystem
+from lethe_ray.storage.s3 import s3_client
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -73,7 +73,7 @@ def credentials_file(s3, tmp_path, monkeypatch):
 
 def test_credentials_that_come_late_are_found(s3, credentials_file):
     with pytest.raises(StorageError, match="Unable to locate credentials"):
-        Folder.at(s3.prefix).hasty.write("a", b"too early")
+        Folder.at(s3.prefix).without_retries.write("a", b"too early")
     late = threading.Timer(0.5, write_credentials, [credentials_file])
     late.start()
     Folder.at(s3.prefix).write("a", b"kept")
@@ -83,7 +83,7 @@ def test_credentials_that_come_late_are_found(s3, credentials_file):
 
 def test_credentials_that_were_replaced_are_read_again_before_a_call_fails(s3, credentials_file):
     write_credentials(credentials_file, "expired")
-    _filesystem().connect()  # as an earlier call would have, while they were valid
+    s3_client().connect()  # as an earlier call would have, while they were valid
     write_credentials(credentials_file)
     assert Folder.at(s3.prefix).create("a", b"kept")
     assert s3.client.cat_file(f"{s3.prefix}/a") == b"kept"

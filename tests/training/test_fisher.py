@@ -3,8 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lethe_ray.continual.methods.ewc import empirical_fisher
 from lethe_ray.data.images import Batch
+from lethe_ray.methods.continual.ewc import empirical_fisher
 from lethe_ray.models.cvae import ConditionalVAE
 from lethe_ray.models.networks import build_network
 from lethe_ray.training.fisher import Penalty, fisher_diagonal

@@ -5,10 +5,12 @@ import torch
 import torch.nn.functional as F
 from support import build_model, random_images, weights_of
 
-from lethe_ray.one_shot.methods.lethevit import LetheViT
-from lethe_ray.training.context import Context, Host
-from lethe_ray.training.loop import Diverged, cross_entropy, fit_images, predict
+from lethe_ray.errors import Diverged
+from lethe_ray.methods.one_shot.lethevit import LetheViT
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import cross_entropy, fit_images, predict
 from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.runtime import WorkerRuntime
 
 
 def test_two_steps_of_sgd_match_the_update_written_out():
@@ -76,8 +78,8 @@ def test_going_on_from_any_checkpoint_gives_the_same_model_and_curves():
 
     def run(checkpoint):
         model, made = build_model(drop_rate=0.2), []
-        host = Host(on_epoch=lambda epochs, curves, make: made.append(make()), checkpoint=checkpoint)
-        context = Context(7, host, augment=True)
+        runtime = WorkerRuntime(on_epoch=lambda epochs, curves, make: made.append(make()), checkpoint=checkpoint)
+        context = Context(7, runtime, augment=True)
         method.unlearn(model, random_images(6), random_images(10, seed=1), context)
         return weights_of(model), context.curves, made
 
@@ -102,6 +104,20 @@ def test_seconds_leave_out_monitoring_and_reporting(monkeypatch):
         return cross_entropy(model, batch)
 
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
-    context = Context(0, Host(on_epoch=lambda *_: spend(100)), monitor=lambda: spend(10))
+    context = Context(0, WorkerRuntime(on_epoch=lambda *_: spend(100)), monitor=lambda: spend(10))
     fit_images(build_model(), random_images(4), Recipe(epochs=3), context, loss=loss)
     assert (now[0], context.seconds) == (333, 3)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [((0.1, 0.001), [0.1, 0.001, 0.05, 0.0005]), ((7, 7), [0.02, 0.02, 0.01, 0.01])]
+)
+def test_parameter_groups_keep_learning_rates_of_their_own_under_the_schedule_in_every_fit(given, expected):
+    model, used = build_model(), []
+    groups = zip((model.network.head, model.network.blocks), given, strict=True)
+    optimizer = torch.optim.SGD([{"params": part.parameters(), "lr": lr} for part, lr in groups])
+    optimizer.register_step_pre_hook(lambda *_: used.extend(group["lr"] for group in optimizer.param_groups))
+    recipe, context = Recipe(lr=0.02, schedule="cosine", epochs=2), Context(0)
+    for _ in range(2):
+        fit_images(model, random_images(4), recipe, context, optimizer=optimizer)
+    assert used == pytest.approx(expected * 2)

@@ -4,9 +4,9 @@ import pytest
 import torch
 from support import build_model, continual_sweep, scenario_of, weights_of
 
-from lethe_ray.errors import WorkerUnfit
+from lethe_ray.errors import SelfTestError
 from lethe_ray.training.self_test import self_test
-from lethe_ray.training.speed import Speed
+from lethe_ray.training.speed import SpeedSettings
 
 CPU = torch.device("cpu")
 CUDNN = "cuDNN error: CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED"
@@ -45,8 +45,8 @@ def half_precision(func):
 def test_a_failure_names_the_step_the_cause_and_the_remedy(monkeypatch, when, message, library_path, step, remedy):
     monkeypatch.setenv("LD_LIBRARY_PATH", library_path)
     model = build_model()
-    with Failing(when, message), pytest.raises(WorkerUnfit) as refusal:
-        self_test(model, model.input_shape, CPU, Speed("bf16"))
+    with Failing(when, message), pytest.raises(SelfTestError) as refusal:
+        self_test(model, model.input_shape, CPU, SpeedSettings("bf16"))
     assert f"failed its self-test at {step}" in str(refusal.value)
     assert f"({message.splitlines()[0]})" in str(refusal.value)
     assert remedy in str(refusal.value)
@@ -58,12 +58,12 @@ def test_each_model_of_a_scenario_takes_a_step():
     assert [shape for _, shape in models] == [(512,), (3, 8, 8)]
     for model, shape in models:
         before = weights_of(model)
-        self_test(model, shape, CPU, Speed())
+        self_test(model, shape, CPU, SpeedSettings())
         assert not torch.equal(weights_of(model), before)
 
 
 def test_divergence_is_left_to_the_job():
     model = build_model()
     model.network.head.bias.data.fill_(torch.nan)
-    self_test(model, model.input_shape, CPU, Speed())
+    self_test(model, model.input_shape, CPU, SpeedSettings())
     assert model.network.head.weight.isnan().all()  # it went on to the training step

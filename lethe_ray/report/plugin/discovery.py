@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from lethe_ray.errors import InputError, StorageError
-from lethe_ray.records import Damaged, SweepFolder
+from lethe_ray.errors import CorruptFileError, InputError, StorageError
 from lethe_ray.report.plugin.listing import list_folder
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import SweepFolder
 
 _WAIT_SECONDS = 2.0
 _LEAST_AGE_SECONDS = 2.0
@@ -23,11 +23,11 @@ def find_sweeps(logdir: str, known: Collection[str] = ()) -> dict[str, SweepFold
     The `known` locations are not opened again, so a passing fault cannot hide them.
     """
     try:
-        root = Folder.at(logdir).hasty
+        root = Folder.at(logdir).without_retries
     except InputError:  # such as gs://, where no sweep is stored
         return {}
     parent, _, name = root.location.rpartition("/")
-    own = [root, *([Folder(parent).hasty] if name == "tensorboard" and parent != "s3:/" else [])]
+    own = [root, *([Folder(parent).without_retries] if name == "tensorboard" and parent != "s3:/" else [])]
 
     def holds_sweep(folder: Folder) -> bool:
         return folder.location in known or _has_manifest(folder)
@@ -43,7 +43,10 @@ def find_sweeps(logdir: str, known: Collection[str] = ()) -> dict[str, SweepFold
 def _has_manifest(folder: Folder) -> bool:
     try:
         return SweepFolder(folder).load_manifest() is not None
-    except (Damaged, InputError):  # either another program's manifest.json, or one of ours that the tab will name
+    except (
+        CorruptFileError,
+        InputError,
+    ):  # either another program's manifest.json, or one of ours that the tab will name
         return folder.exists("records")
 
 

@@ -21,7 +21,7 @@ from lethe_ray.errors import StorageError
 from lethe_ray.report.plugin.listing import list_objects, read_range
 
 logger = logging.getLogger(__name__)
-Path = str | bytes
+FileName = str | bytes
 _LEAST_AGE_SECONDS = 1.0
 _LISTING_SHARE = 0.2
 
@@ -94,18 +94,18 @@ class EventFiles:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._fallback, name)
 
-    def exists(self, filename: Path) -> bool:
+    def exists(self, filename: FileName) -> bool:
         tree, path = self._locate(filename)
         if tree is None:
             return bool(self._fallback.exists(filename))
         return path in tree.sizes or path in tree.children or path in tree.found
 
-    def isdir(self, dirname: Path) -> bool:
+    def isdir(self, dirname: FileName) -> bool:
         tree, path = self._locate(dirname)
         # The logdir itself counts, as TensorBoard gives up if it is emptied between `exists` and this call.
         return (path in tree.children or path == tree.root) if tree else bool(self._fallback.isdir(dirname))
 
-    def listdir(self, dirname: Path) -> list[str]:
+    def listdir(self, dirname: FileName) -> list[str]:
         tree, path = self._locate(dirname)
         if tree is None:
             return list(self._fallback.listdir(dirname))
@@ -113,7 +113,7 @@ class EventFiles:
             raise errors.NotFoundError(None, None, f"{path} is not there")  # which makes TensorBoard drop the run
         return sorted(names)
 
-    def stat(self, filename: Path) -> Any:
+    def stat(self, filename: FileName) -> Any:
         tree, path = self._locate(filename)
         if tree is None:
             return self._fallback.stat(filename)
@@ -121,7 +121,7 @@ class EventFiles:
             raise errors.NotFoundError(None, None, f"{path} is not there")
         return gfile.StatData(size)
 
-    def glob(self, filename: Path) -> list[str]:
+    def glob(self, filename: FileName) -> list[str]:
         pattern = os.fsdecode(filename)
         for tree in self._trees:
             for root in (tree.root, glob.escape(tree.root)):
@@ -130,7 +130,7 @@ class EventFiles:
         return list(self._fallback.glob(filename))
 
     def read(
-        self, filename: Path, binary_mode: bool = False, size: int | None = None, continue_from: Any = None
+        self, filename: FileName, binary_mode: bool = False, size: int | None = None, continue_from: Any = None
     ) -> Any:
         """Return the next bytes and where to go on. A file that was deleted has simply ended."""
         tree, path = self._locate(filename)
@@ -145,7 +145,7 @@ class EventFiles:
             raise errors.UnavailableError(None, None, str(error)) from error  # its next reload comes back to this run
         return content, start + len(content)
 
-    def _locate(self, filename: Path) -> tuple[Tree | None, str]:
+    def _locate(self, filename: FileName) -> tuple[Tree | None, str]:
         path = os.fsdecode(filename).rstrip("/")
         tree = next((tree for tree in self._trees if f"{path}/".startswith(f"{tree.root}/")), None)
         if tree is not None:

@@ -7,11 +7,11 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from lethe_ray.errors import InputError, StorageError, counted
-from lethe_ray.records import Damaged, Manifest, Record, SweepFolder
+from lethe_ray.errors import CorruptFileError, InputError, StorageError, counted
 from lethe_ray.report.plugin.listing import Stamp, list_folder
-from lethe_ray.report.standings import Standings
 from lethe_ray.report.view.data import view_data
+from lethe_ray.storage.records import Manifest, Record, SweepFolder
+from lethe_ray.tuning.results import SweepResults
 
 _READ_SECONDS = 4.0
 _BATCH = 200
@@ -52,12 +52,12 @@ class Follower:
                 if not self._unread:
                     self._list()
                 self._read(time.monotonic() + read_seconds)
-            except (OSError, Damaged, InputError) as error:
+            except (OSError, CorruptFileError, InputError) as error:
                 problems.append(f"The view may be out of date: {str(error).rstrip('.')}.")
             stored = [content for _, content in self._records.values()]
             if self._changed and self._manifest is not None:
-                standings = Standings(self._manifest, (one for one in stored if isinstance(one, Record)))
-                self._data = json.dumps(view_data(standings, self._folder), separators=(",", ":"))
+                results = SweepResults(self._manifest, (one for one in stored if isinstance(one, Record)))
+                self._data = json.dumps(view_data(results, self._folder), separators=(",", ":"))
                 self._version, self._changed = uuid.uuid4().hex, False
             if damaged := [one for one in stored if isinstance(one, str)]:
                 problems.append(f"{counted(len(damaged), 'record')} left out. {damaged[0].rstrip('.')}.")
@@ -98,5 +98,5 @@ class Follower:
             return Record.load(self._folder.records, name).model_copy(update={"curves": {}, "grids": {}})
         except FileNotFoundError:
             return None
-        except (Damaged, InputError) as error:
+        except (CorruptFileError, InputError) as error:
             return str(error)

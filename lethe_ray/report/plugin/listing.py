@@ -3,13 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any, NamedTuple
-
-import fsspec
 
 from lethe_ray.errors import StorageError, one_line
 from lethe_ray.storage import Folder
+from lethe_ray.storage.s3 import reset_s3_client, s3_client
 
 
 class Stamp(NamedTuple):
@@ -18,14 +16,14 @@ class Stamp(NamedTuple):
     """Changes whenever the file is replaced."""
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     files: dict[str, Stamp]
     folders: list[str]
 
 
-def list_folder(folder: Folder) -> Listing:
+def list_folder(folder: Folder) -> FolderListing:
     """Return what lies directly in a folder. One that does not exist is empty."""
-    listing = Listing({}, [])
+    listing = FolderListing({}, [])
     if not folder.is_local:
         for page in _pages(folder.location, Delimiter="/"):
             listing.files.update(_stamps(page, folder.location))
@@ -50,7 +48,7 @@ def list_objects(location: str) -> dict[str, Stamp]:
 def read_range(path: str, start: int, end: int) -> bytes:
     """Return a part of an object on S3, or nothing if the object is gone."""
     with _reporting(f"read {path}"), suppress(FileNotFoundError):
-        return bytes(_client().cat_file(path, start=start, end=end))
+        return bytes(s3_client().cat_file(path, start=start, end=end))
     return b""
 
 
@@ -58,7 +56,7 @@ def _pages(location: str, **options: str) -> Iterator[dict[str, Any]]:
     bucket, _, prefix = f"{location}/".removeprefix("s3://").partition("/")
     while True:
         with _reporting(f"list {location}"):
-            page = _client().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
+            page = s3_client().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
         yield page
         if not page.get("IsTruncated"):
             return
@@ -77,14 +75,5 @@ def _reporting(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # botocore's errors share no base class with OSError
-        _client.cache_clear()  # a client keeps the credentials that it found at first, even none
+        reset_s3_client()
         raise StorageError(f"cannot {action}: {one_line(error)}") from error
-
-
-@cache
-def _client() -> Any:
-    """Return a client that tries each request once, since the next poll tries again."""
-    config = fsspec.config.conf.get("s3", {}).get("config_kwargs", {}) | {"retries": {"total_max_attempts": 1}}
-    filesystem = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
-    filesystem.retries = 1
-    return filesystem

@@ -8,26 +8,26 @@ from statistics import fmean
 from typing import Any
 
 from lethe_ray.errors import last_line
-from lethe_ray.records import SPLITS, Manifest, Phase, SweepFolder
 from lethe_ray.report.palette import style_of
-from lethe_ray.report.standings import Standings, Trial, means
 from lethe_ray.report.view import repeat
 from lethe_ray.storage import digest
+from lethe_ray.storage.records import SPLITS, Manifest, Phase, SweepFolder
+from lethe_ray.tuning.results import SweepResults, Trial, means
 
 Json = dict[str, Any]
 
 
-def view_data(standings: Standings, folder: SweepFolder) -> Json:
+def view_data(results: SweepResults, folder: SweepFolder) -> Json:
     """Return all that the view shows of the sweep that is stored in `folder`."""
-    manifest = standings.manifest
+    manifest = results.manifest
     storage = folder.root.location.rpartition("/")[0] or "/"
     methods, trials = [], []
     closings = _Closings(manifest)
     for method_index, method in enumerate(manifest.methods):
         own = []
         for scenario_index, scenario in enumerate(manifest.scenarios):
-            winner = standings.winner(scenario.key, method.label)
-            for trial in standings.trials(scenario.key, method.label):
+            winner = results.winner(scenario.key, method.label)
+            for trial in results.trials(scenario.key, method.label):
                 place = {"scenario": scenario_index, "method": method_index, "closing": closings.index(trial)}
                 own.append(_trial(trial, manifest) | place | {"winner": trial is winner})
         style = style_of(method_index)
@@ -51,10 +51,10 @@ def view_data(standings: Standings, folder: SweepFolder) -> Json:
         "objectives": list(manifest.objectives),
         "limits": [{"name": name} | limit.model_dump() for name, limit in manifest.require.items()],
         "seeds": {split: manifest.seeds[phase] for phase, split in SPLITS.items()},
-        "yardsticks": manifest.yardsticks.model_dump(),
+        "yardsticks": manifest.roles.model_dump(),
         "scenarios": [
             {"key": entry.key, "label": entry.label, "yaml": repeat.scenario_part(entry, storage)}
-            | {split: _references(standings, entry.key, phase) for phase, split in SPLITS.items()}
+            | {split: _references(results, entry.key, phase) for phase, split in SPLITS.items()}
             for entry in manifest.scenarios
         ],
         "methods": methods,
@@ -92,12 +92,12 @@ def _take_shared_options(trials: Sequence[Json]) -> dict[str, str]:
     return shared
 
 
-def _references(standings: Standings, scenario: str, phase: Phase) -> Json:
+def _references(results: SweepResults, scenario: str, phase: Phase) -> Json:
     """Return the reference models' metrics, and the noise floor: how far two retrained models lie apart on a seed."""
-    manifest = standings.manifest
+    manifest = results.manifest
     untouched, target, noise = (
-        {run.seed: run for run in standings.reference(scenario, name or "", phase) if run.status == "ok"}
-        for name in (manifest.yardsticks.untouched, manifest.yardsticks.target, manifest.yardsticks.noise)
+        {run.seed: run for run in results.reference(scenario, name or "", phase) if run.status == "ok"}
+        for name in (manifest.roles.untouched, manifest.roles.target, manifest.roles.noise)
     )
     pairs = [(run, target[seed]) for seed, run in noise.items() if seed in target]
     floor = {

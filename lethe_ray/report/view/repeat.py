@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from lethe_ray.records import Manifest, MethodEntry, ScenarioEntry
-from lethe_ray.report.standings import Trial
 from lethe_ray.storage import file_name
+from lethe_ray.storage.records import Manifest, MethodEntry, ScenarioEntry
+from lethe_ray.tuning.results import Trial
 
 _PLAIN = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z/][A-Za-z0-9_./-]*")
 

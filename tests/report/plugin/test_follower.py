@@ -4,9 +4,9 @@ import re
 
 from test_records import MANIFEST, RECORD
 
-from lethe_ray.records import SweepFolder
 from lethe_ray.report.plugin.follower import Follower
 from lethe_ray.storage import Folder
+from lethe_ray.storage.records import SweepFolder
 
 
 def statuses(snapshot):

@@ -5,12 +5,12 @@ import time
 
 import pytest
 from running import wait_for
-from support import session_of, tiny_sweep
+from support import execute, session_of, tiny_sweep
 from tensorboard_server import tensorboard
 
 from lethe_ray.report import events
-from lethe_ray.search.jobs import RunMethod, execute
-from lethe_ray.training.context import Host
+from lethe_ray.report.publish import Publisher
+from lethe_ray.tuning.jobs import RunMethod
 
 pytestmark = pytest.mark.slow
 
@@ -106,19 +106,19 @@ def test_with_boto3_a_plain_tensorboard_follows_a_whole_sweep_in_a_bucket(s3, pa
         return server.get("plugin/scalars/tags")
 
     with tensorboard(f"{s3.prefix}/tiny/tensorboard", "--reload_interval=1") as server:
-        session = session_of(tiny_sweep(s3.prefix, "methods.lethevit=null", "search.trials=3"), [])
+        session = session_of(tiny_sweep(s3.prefix, "methods.lethevit=null", "search.trials=3"))
         session.begin()
         wait_for(lambda: server.get("plugins_listing")["pareto"]["enabled"])
         page.open_tab(server.address)
-        searched = 0
-        while job := session.schedule.take():
+        searched, publisher = 0, Publisher(session.scheduler)
+        session.scheduler.listeners.append(publisher.on_event)
+        while job := session.scheduler.take():
             if isinstance(job, RunMethod):
-                session.board.show_live(job.id, job.title, 1, {"loss": [(1, 0.5)]})
+                session.scheduler.running(job, 1, {"loss": [(1, 0.5)]})
                 wait_for(lambda: any(run.startswith("running/") for run in scalars()), 60)
-            error = execute(job, session.schedule.workshop, Host(), threads=1, use_gpu=False)
-            session.schedule.finish(job, error)
-            session.board.end_live(job.id)
-            session.publish()
+            error = execute(job, session.scheduler)
+            session.scheduler.finish(job, error)
+            publisher.close()
             wait_for(lambda: not any(run.startswith("running/") for run in scalars()), 60)
             if isinstance(job, RunMethod) and job.phase == "search":
                 searched += 1
@@ -132,7 +132,7 @@ def test_with_boto3_a_plain_tensorboard_follows_a_whole_sweep_in_a_bucket(s3, pa
 
         stored = {name.rpartition("/")[0] for name in session.plan.folder.tensorboard.files()}
         wait_for(lambda: set(server.get("runs")) == stored and any("ft/final" in run for run in scalars()), 60)
-        (final,) = (run for run in session.standings.records if (run.method, run.phase) == ("ft", "final"))
+        (final,) = (run for run in session.results.records if (run.method, run.phase) == ("ft", "final"))
         curve = server.get("plugin/scalars/scalars", run=min(one for one in stored if "ft/" in one), tag="result/mia")
         assert curve[0][2] == pytest.approx(final.metrics["mia"])
         page.choose(split="test")

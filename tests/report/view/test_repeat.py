@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 from support import continual_sweep, run_here, tiny_sweep, write_sweep
 
+from lethe_ray.config import yaml_text
 from lethe_ray.report.view.repeat import closing_part, to_yaml
-from lethe_ray.search import yaml_text
 
 words = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12) | st.sampled_from(
     ["true", "Null", "no", "1e3", "0o7", ".inf", "~", "<<", "2026-12-25", "a: b", "a\n", "\x85", "/data/x.npz"]
@@ -31,8 +31,8 @@ def test_the_resources_are_those_that_the_trial_had(book):
     environment = {"device": "NVIDIA L4", "threads": 4, "workers": 2, "precision": "bf16"}
     book.records[0] = book.records[0].model_copy(update={"environment": environment})
     book.add("ft", 1, avg_gap=1, seconds=1)
-    standings = book.standings()
-    closings = [yaml_text.parse(closing_part(one, standings.manifest)).value for one in standings.trials("s", "ft")]
+    results = book.results()
+    closings = [yaml_text.parse(closing_part(one, results.manifest)).value for one in results.trials("s", "ft")]
     assert [closing["resources"] for closing in closings] == [
         {"cpus_per_trial": 4, "precision": "auto", "workers_per_trial": 2},
         {"cpus_per_trial": 1, "precision": "fp32", "gpus_per_trial": 0},
@@ -50,7 +50,7 @@ def click_and_repeat(page, session, trial, file, chart=0):
     assert page.texts(".details h4") == [f"{trial.method} #{trial.number}"]
     file.write_text(page.texts(".details pre")[0])
     again, _ = run_here(file)
-    (repeated,) = again.standings.usable(trial.runs[0].scenario)
+    (repeated,) = again.results.usable(trial.runs[0].scenario)
     assert again.plan.folder.root != session.plan.folder.root
     assert (repeated.id, measured(repeated)) == (trial.id, measured(trial))
 
@@ -71,8 +71,8 @@ def test_a_losing_trial_of_an_own_method_in_a_matrix_is_repeated_from_another_fo
     )
     session, _ = run_here(write_sweep(project / "sweep.yaml", sweep))
     scenario = session.manifest.scenarios[1].key
-    standings = session.standings
-    (loser,) = (one for one in standings.usable(scenario) if one is not standings.winner(scenario, "no"))
+    results = session.results
+    (loser,) = (one for one in results.usable(scenario) if one is not results.winner(scenario, "no"))
     references = sorted(tmp_path.glob("runs/references/*"))
     beside_its_code = tmp_path / "runs/tiny/best/fraction=0.3/no/repeat.yaml"
     click_and_repeat(page, session, loser, beside_its_code, chart=1)
@@ -91,7 +91,7 @@ def test_a_winner_is_repeated_on_test_too_and_a_loser_never_meets_it(page, tmp_p
     else:
         sweep = tiny_sweep(tmp_path, "methods.ft=null", "search.require={test_acc: {min: 1}}")
     session, _ = run_here(sweep)
-    trials = session.standings.usable(session.manifest.scenarios[0].key)
+    trials = session.results.usable(session.manifest.scenarios[0].key)
     assert sorted(len(trial.runs) for trial in trials) == [1, 2]
     for trial in trials:
         click_and_repeat(page, session, trial, tmp_path / "repeat.yaml")

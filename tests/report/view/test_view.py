@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lethe_ray.report.pareto import front
 from lethe_ray.report.tables import trials_table
+from lethe_ray.tuning.pareto import front
 
 HOSTILE = "</script><img src=x onerror=alert(1)> $$x^2$$ @{x} <!--"
 LIMIT = {"test_acc": {"min": 70}}
@@ -69,7 +69,7 @@ def test_the_front_follows_the_axes_their_aims_the_limits_and_the_methods(book, 
 
     page.press("within test_acc ≥ 70")
     page.choose(front="objectives")
-    marked = trials_table(book.standings(require=LIMIT)).query("on_front")
+    marked = trials_table(book.results(require=LIMIT)).query("on_front")
     assert page.front() == [f"{row.method} #{row.trial}" for row in marked.itertuples()] == ["ga #0"]
 
 

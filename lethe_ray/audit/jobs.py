@@ -1,0 +1,186 @@
+"""The audit's jobs: shadow models, and relearning."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from lethe_ray.data import cache
+from lethe_ray.data.arrays import Images, Integers
+from lethe_ray.data.images import ImageSet
+from lethe_ray.errors import CorruptFileError, Diverged
+from lethe_ray.evaluation.lira import margins, memberships
+from lethe_ray.evaluation.one_shot import ORIGINAL
+from lethe_ray.methods.method_type import MethodType
+from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.models.classifier import Classifier, ModelFactory
+from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
+from lethe_ray.scenarios.unlearning import UnlearningScenario, apply_method
+from lethe_ray.storage import digest
+from lethe_ray.storage.records import Precision, SweepFolder, Value, VersionedModel
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import accuracy, fit_images, predict
+from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.seeds import derive_seed
+from lethe_ray.tuning.jobs import Job, JobContext
+
+RELEARNING_RATES = 1e-5, 1e-4, 1e-3
+
+
+@dataclass(frozen=True)
+class AuditInputs:
+    """What every job needs: one pool, with the scenario's training images and then the unseen ones."""
+
+    key: str
+    seed: int
+    images: Images
+    forget: Integers
+    unseen: Integers
+    """Test images of the forget set's classes, and as many of each class as it has, as far as there are."""
+    retain: Integers
+    validation: Integers | None
+    factory: ModelFactory
+    augment: bool
+    weights: dict[str, bytes]
+    precision: Precision | None
+
+    @classmethod
+    def of(cls, scenario: UnlearningScenario, seed: int, weights: dict[str, bytes]) -> "AuditInputs":
+        train, test, partition = scenario.dataset.train, scenario.dataset.test, scenario.partition
+        forget, draw = partition.forget(seed), np.random.RandomState(derive_seed(seed, "audit"))
+        classes = zip(*np.unique(train.labels[forget], return_counts=True), strict=True)
+        alike = np.concatenate([draw.permutation(np.flatnonzero(test.labels == one))[:count] for one, count in classes])
+        pixels = cache.allocate((len(train.labels) + len(alike), *train.pixels.shape[1:]))
+        np.concatenate([train.pixels, test.pixels[alike]], out=pixels)
+        ids = train.ids + [test.ids[row] for row in alike]
+        images = Images(pixels, np.concatenate([train.labels, test.labels[alike]]), ids)
+        unseen = np.arange(len(train.labels), len(pixels))
+        validation = None if partition.whole_classes else partition.judged_validation
+        key, retain = digest([scenario.key, seed, "audit"]), partition.retain(seed)
+        rows = forget, unseen, retain, validation
+        return cls(key, seed, images, *rows, scenario.factory, scenario.augment, weights, scenario.precision)
+
+    @property
+    def candidates(self) -> Integers:
+        return np.concatenate([self.forget, self.unseen])
+
+    def pool(self, runtime: WorkerRuntime) -> ImageSet:
+        return runtime.image_set(self.key, self.images)
+
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        return [(self.factory.build(), self.factory.input_shape)]
+
+
+class _Piece(VersionedModel):
+    values: list[float]
+
+
+def load_piece(folder: SweepFolder, name: str) -> list[float] | None:
+    """Return what a job stored for one model. The list is empty if the training diverged."""
+    with suppress(FileNotFoundError, CorruptFileError):
+        return _Piece.load(folder.audit / "pieces", name).values
+    return None
+
+
+@dataclass(frozen=True)
+class AuditContext(JobContext):
+    inputs: AuditInputs
+
+    def workload(self, scenario: str) -> AuditInputs:
+        return self.inputs
+
+
+@dataclass(frozen=True)
+class AuditJob(Job):
+    files: dict[str, str]
+    """For each model that it measures, the name under which the result is stored."""
+
+    @property
+    def id(self) -> str:
+        return digest(self.files)
+
+    @abstractmethod
+    def measure(self, inputs: AuditInputs, runtime: WorkerRuntime) -> dict[str, list[float]]:
+        """Return the values of each model whose training did not diverge."""
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        assert isinstance(context, AuditContext)
+        # One job trains several models, which one checkpoint cannot hold.
+        values = self.measure(context.inputs, WorkerRuntime(runtime.device, speed=runtime.speed, cache=runtime.cache))
+        for model, name in self.files.items():
+            _Piece(values=values.get(model, [])).save(context.folder.audit / "pieces", name)
+
+    def is_stored(self, context: JobContext) -> bool:
+        return all(load_piece(context.folder, name) is not None for name in self.files.values())
+
+
+@dataclass(frozen=True)
+class Shadow(AuditJob):
+    """Learns the retain set and half of the candidates. Each method then makes a copy of it forget that half."""
+
+    number: int
+    training: ReferenceRecipe
+    methods: dict[str, tuple[MethodType, dict[str, Value]]]
+
+    @property
+    def title(self) -> str:
+        return f"shadow model {self.number + 1}"
+
+    def measure(self, inputs: AuditInputs, runtime: WorkerRuntime) -> dict[str, list[float]]:
+        device = runtime.device
+        pool, seed = inputs.pool(runtime), derive_seed(inputs.seed, "shadow", self.number)
+        candidates, retain = pool[inputs.candidates], pool[inputs.retain]
+        forget = candidates[np.flatnonzero(memberships(self.number, len(candidates), inputs.seed))]
+        values: dict[str, list[float]] = {}
+
+        def observe(name: str, model: Classifier) -> None:
+            values[name] = margins(predict(model, candidates), candidates.labels).tolist()
+
+        torch.manual_seed(seed)
+        base = inputs.factory.build().to(device)
+        try:
+            fit_images(base, retain + forget, self.training, Context(seed, runtime, augment=inputs.augment))
+            observe(ORIGINAL, base)
+        except Diverged:
+            return values
+        for name, (kind, params) in self.methods.items():
+            method, model = kind.load().parse(params), inputs.factory.restore(base.serialise()).to(device)
+            assert isinstance(method, OneShotMethod)
+            unseen = None if inputs.validation is None else pool[inputs.validation]
+            context = OneShotContext(derive_seed(seed, "method"), runtime, augment=inputs.augment, unseen=unseen)
+            try:
+                apply_method(method, model, forget, retain, context)
+                observe(name, inputs.factory.restore(model.serialise()).to(device))
+            except Diverged:
+                continue
+        return values
+
+
+@dataclass(frozen=True)
+class Relearning(AuditJob):
+    """Fine-tunes on the retain set alone (Siddiqui et al., 2025). What comes back was hidden, and not forgotten."""
+
+    model: str
+    rate: float
+    relearn_epochs: int
+
+    @property
+    def title(self) -> str:
+        return f"relearning from {self.model} at {self.rate:g}"
+
+    def measure(self, inputs: AuditInputs, runtime: WorkerRuntime) -> dict[str, list[float]]:
+        """The accuracy on the forget set, and on the unseen images if there are any."""
+        pool, model = inputs.pool(runtime), inputs.factory.restore(inputs.weights[self.model]).to(runtime.device)
+        recipe = Recipe(optimizer="adamw", schedule="cosine", lr=self.rate, epochs=self.relearn_epochs, batch_size=32)
+        context = Context(derive_seed(inputs.seed, "relearning"), runtime, augment=inputs.augment)
+        try:
+            fit_images(model, pool[inputs.retain], recipe, context)
+            sets = [pool[rows] for rows in (inputs.forget, inputs.unseen) if len(rows)]
+            return {self.model: [100 * accuracy(model, images) for images in sets]}
+        except Diverged:
+            return {}

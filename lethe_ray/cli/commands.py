@@ -1,0 +1,99 @@
+"""What each command does. Each returns its exit status, and imports only what it needs, so `--help` stays quick."""
+
+import os
+import shlex
+import sys
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lethe_ray.cli.examples import write_examples
+from lethe_ray.errors import BadValue, InputError, SweepError, one_line
+from lethe_ray.report.console import make_console
+from lethe_ray.storage import local_path
+from lethe_ray.storage.records import SweepFolder
+from lethe_ray.tuning.results import SweepResults, open_sweep
+
+
+def sweep(options: Namespace) -> int:
+    from lethe_ray.api import run_sweep
+
+    results = run_sweep(
+        options.file, overrides=options.set, storage=options.storage, address=options.address, dry_run=options.dry_run
+    )
+    problems = [] if options.dry_run else results.problems
+    for problem in problems:
+        print(f"error: {problem}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+def report(options: Namespace) -> int:
+    with _opened(options.folder, "cannot write the report ({}).") as (folder, results):
+        from lethe_ray.report.publish import publish
+        from lethe_ray.report.tensorboard import EventWriter
+        from lethe_ray.report.terminal import print_summary
+
+        publish(results, folder, EventWriter(folder.tensorboard))
+    print_summary(make_console(), results, folder)
+    return 0
+
+
+def explain(options: Namespace) -> int:
+    with _opened(options.folder, "cannot write the explanation ({}).") as opened:
+        from lethe_ray.explain.page import ExplainRequest, explain
+
+        explain(*opened, ExplainRequest(options.scenario, options.method, options.ratios, options.images))
+    return 0
+
+
+def audit(options: Namespace) -> int:
+    with _opened(options.folder, "the audit stopped ({}). Run it again to go on from here.") as opened:
+        from lethe_ray.audit.command import AuditRequest, audit
+
+        sizes = options.shadows, options.relearn_epochs
+        audit(*opened, AuditRequest(options.scenario, options.method, *sizes, options.address, options.set))
+    return 0
+
+
+def unlearn(options: Namespace) -> int:
+    from lethe_ray.deletion.request import DeletionRequest
+
+    request = DeletionRequest(**{name: value for name, value in vars(options).items() if name != "run"})
+    from lethe_ray.deletion.command import unlearn
+
+    return 0 if unlearn(request) else 1
+
+
+def check(options: Namespace) -> int:
+    from lethe_ray.config.raw import RawConfig
+    from lethe_ray.methods.method_type import MethodType
+    from lethe_ray.scenarios.method_checks import findings
+
+    given, (folder, name), broken = RawConfig({}).apply(options.set), os.path.split(options.method), False
+    try:
+        method = MethodType.own(name.replace(".py:", ":"), [local_path(folder, Path.cwd())])
+        with method.wrap_user_errors("failed on its options"):
+            for rule, problem in findings(method.load(), given.values):
+                print(f"FAILED  {rule}\n{textwrap.indent(problem, ' ' * 8)}" if problem else f"ok      {rule}")
+                broken |= bool(problem)
+    except BadValue as error:
+        raise InputError(f"{options.method}: {error}") from error
+    return int(broken)
+
+
+def examples(options: Namespace) -> int:
+    folder = Path(options.folder).expanduser()
+    print(*write_examples(folder), sep="\n")
+    print(f"Start with: lethe-ray sweep {shlex.quote(str(folder / 'quickstart.yaml'))}")
+    return 0
+
+
+@contextmanager
+def _opened(location: str, on_storage_error: str) -> Iterator[tuple[SweepFolder, SweepResults]]:
+    opened = open_sweep(location)
+    try:
+        yield opened
+    except OSError as error:
+        raise SweepError(on_storage_error.format(one_line(error))) from error

@@ -1,0 +1,1 @@
+"""From a sweep file to typed settings and a checked plan. Nothing here imports torch."""

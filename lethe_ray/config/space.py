@@ -1,0 +1,219 @@
+"""A method's entry in a sweep file: what is fixed, and the choices and ranges to search."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from pydantic import Field
+
+from lethe_ray.errors import BadValue, show, under
+from lethe_ray.options import Options, Positive
+from lethe_ray.storage import digest
+from lethe_ray.storage.records import Value
+
+MAX_GRID = 10_000
+Point = dict[str, Value]
+"""A value for each searched option."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[Value, ...]
+
+    @property
+    def size(self) -> float:
+        return len(self.values)
+
+    @property
+    def extremes(self) -> list[Value]:
+        numbers = [value for value in self.values if isinstance(value, int | float)]
+        return [min(numbers), max(numbers)] if numbers else list(self.values)
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self.values
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self.values)
+
+    def __str__(self) -> str:
+        return "one of " + ", ".join(map(str, self.values))
+
+
+@dataclass(frozen=True)
+class Range:
+    """Includes both ends. A range of whole numbers always has a step."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.low, int)
+
+    @property
+    def size(self) -> float:
+        return math.inf if self.step is None else int(self.steps_to(self.high)) + 1
+
+    @property
+    def extremes(self) -> list[Value]:
+        return [self.low, self.high]
+
+    def steps_to(self, value: float) -> Fraction:
+        return (Fraction(str(value)) - Fraction(str(self.low))) / Fraction(str(self.step))
+
+    def at(self, steps: int) -> float:
+        """In decimal arithmetic, so that three steps of 0.1 make 0.3."""
+        value = Decimal(str(self.low)) + steps * Decimal(str(self.step))
+        return int(value) if self.whole else float(value)
+
+    def __contains__(self, value: Value) -> bool:
+        if not isinstance(value, int | float) or not self.low <= value <= self.high:
+            return False
+        return self.step is None or self.at(round(self.steps_to(value))) == value
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.at, range(int(self.size)))
+
+    def __str__(self) -> str:
+        stepped = f", step {self.step}" if self.step and not (self.whole and self.step == 1) else ""
+        return f"{self.low} to {self.high}{', log' if self.log else stepped}"
+
+
+class _Written(Options):
+    values: list[Any] | None = Field(None, min_length=1)
+    min: Any = None
+    max: Any = None
+    log: bool = False
+    step: Positive | None = None
+
+
+@dataclass(frozen=True)
+class Space:
+    method: type[Options]
+    fixed: dict[str, Value]
+    searched: dict[str, Choice | Range]
+
+    @classmethod
+    def parse(cls, method: type[Options], entry: Mapping[str, Any]) -> "Space":
+        method.check_keys(entry)
+        fixed, searched = {}, {}
+        for name, given in entry.items():
+            with under(name):
+                if isinstance(given, list) and method.value_type(name) is not list:
+                    raise BadValue((), f"is a list. To search these values, write {{values: {show(given, 80)}}}.")
+                if isinstance(given, dict):
+                    searched[name] = _dimension(method, name, _Written.parse(given))
+                else:
+                    fixed[name] = method.parse_field(name, given)
+        space = cls(method, fixed, searched)
+        space.samples()
+        return space
+
+    @property
+    def size(self) -> float:
+        sizes = [dimension.size for dimension in self.searched.values()]
+        return math.inf if math.inf in sizes else math.prod(sizes)
+
+    def build(self, point: Point) -> Options:
+        options = self.method.parse(self.fixed | point)
+        for name, value in (self.fixed | point).items():
+            if getattr(options, name) != value:  # a record would show one value, and the search remember another
+                raise BadValue((name,), f"the method's validator changes {value} to another value. Let it only check.")
+        return options
+
+    def default_point(self) -> Point | None:
+        """The method's own settings, if they lie in every range."""
+        try:
+            return self.locate(self.build({}).model_dump())
+        except BadValue:
+            return None
+
+    def locate(self, params: Mapping[str, Value]) -> Point | None:
+        """The point that gives exactly these options, if this space has one."""
+        try:
+            # Parsing supplies the defaults of options that were added after `params` was stored.
+            complete = self.method.parse(params).model_dump()
+            point = {name: complete[name] for name in self.searched}
+            inside = all(point[name] in dimension for name, dimension in self.searched.items())
+            return point if inside and self.build(point).model_dump() == complete else None
+        except BadValue:
+            return None
+
+    def grid(self) -> list[Point]:
+        """Every point, in a fixed scattered order, so that a grid cut short is not one corner of it."""
+        points = (dict(zip(self.searched, row, strict=True)) for row in itertools.product(*self.searched.values()))
+        return sorted(points, key=digest)
+
+    def check_grid(self) -> None:
+        for name, dimension in self.searched.items():
+            if dimension.size == math.inf:
+                raise BadValue((name,), "a grid cannot cover a continuous range. Give it a `step`, or list `values`.")
+        if self.size > MAX_GRID:
+            raise BadValue((), f"the grid has {self.size:,} points; the limit is {MAX_GRID:,}. Thin it, or use tpe.")
+
+    def samples(self) -> list[Options]:
+        """Options for checks to look at: every choice, and every pair of extremes.
+
+        A rule that joins two options must hold wherever the search can go, or a trial would break it later.
+        """
+        base = {name: dimension.extremes[0] for name, dimension in self.searched.items()}
+        changes: list[Point] = [
+            {name: value}
+            for name, dimension in self.searched.items()
+            for value in (dimension if isinstance(dimension, Choice) else dimension.extremes)
+        ]
+        for (first, one), (second, other) in itertools.combinations(self.searched.items(), 2):
+            changes += [{first: left, second: right} for left in one.extremes for right in other.extremes]
+        return [self.build(base | change) for change in changes or [{}]]
+
+    def describe(self) -> dict[str, str]:
+        return {name: str(dimension) for name, dimension in self.searched.items()}
+
+
+def _dimension(method: type[Options], name: str, written: _Written) -> Choice | Range:
+    if written.values is not None:
+        if written.model_fields_set != {"values"}:
+            raise BadValue((), "mixes `values` with the keys of a range. Keep one form.")
+        values: list[Value] = []
+        for place, given in enumerate(written.values):
+            with under("values", place):
+                value = method.parse_field(name, given)
+                if value in values:
+                    raise BadValue((), "is listed twice. Keep one.")
+            values.append(value)
+        return Choice(tuple(values))
+    if method.value_type(name) not in (int, float):
+        raise BadValue((), "is not a number, so it has no range. Write {values: [...]}.")
+    if written.min is None or written.max is None:
+        raise BadValue((), "needs both `min` and `max`, or else `values`.")
+    with under("min"):
+        low = method.parse_field(name, written.min)
+    with under("max"):
+        high = method.parse_field(name, written.max)
+    if low > high:
+        raise BadValue((), f"the range is reversed. Write min: {high}, max: {low}.")
+    if written.log and low <= 0:
+        raise BadValue(("min",), "a log range must start above 0. Raise min, or remove `log`.")
+    if written.log and written.step is not None:
+        raise BadValue((), "has both `log` and `step`. Keep one, or list `values`.")
+    return Choice((low,)) if low == high else _range(low, high, written.log, written.step)
+
+
+def _range(low: float, high: float, log: bool, step: float | None) -> Range:
+    if isinstance(low, int):
+        if step is not None and not step.is_integer():
+            raise BadValue(("step",), "must be a whole number, as this option is.")
+        step = int(step or 1)
+    found = Range(low, high, log, step)
+    if step is not None and found.size > 10**9:
+        raise BadValue(("step",), "is too fine to count. Remove it for a continuous range.")
+    if high not in found:
+        last = found.at(int(found.steps_to(high)))
+        raise BadValue(("step",), f"steps from {low} end at {last}, not at {high}. Change step or max.")
+    return found

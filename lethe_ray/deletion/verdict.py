@@ -1,0 +1,70 @@
+"""Picks the model to hand over from a finished deletion sweep, or says why there is none."""
+
+from dataclasses import dataclass
+
+from lethe_ray.evaluation.one_shot import ORIGINAL
+from lethe_ray.storage.records import Manifest, Metrics, Record
+from lethe_ray.tuning.results import SweepResults
+
+
+@dataclass(frozen=True)
+class Verdict:
+    before: Metrics
+    """Of the model as it came, on test."""
+    run: Record | None
+    sentences: list[str]
+
+    @classmethod
+    def of(cls, results: SweepResults) -> "Verdict":
+        """Validation ranks the methods' winners. Test can only strike one out."""
+        manifest = results.manifest
+        key = manifest.scenarios[0].key
+        before = next((run.metrics for run in results.reference(key, ORIGINAL, "final")), {})
+        winners = filter(None, (results.winner(key, method.label) for method in manifest.methods))
+        struck: list[str] = []
+        for winner in sorted(winners, key=lambda trial: trial.metrics["holdout_gap"]):
+            run = winner.exported_run(manifest)
+            if run is not None and not _broken(run.metrics, manifest):
+                return cls(before, run, [*_success(run, before), *struck])
+            cause = (
+                f"has {manifest.format_metrics(run.metrics, _broken(run.metrics, manifest))}"
+                if run
+                else "diverged or failed"
+            )
+            struck.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
+        return cls(before, None, ["No model is exported.", *(struck or [_failure(results, key)])])
+
+
+def _broken(metrics: Metrics, manifest: Manifest) -> list[str]:
+    return [name for name, limit in manifest.require.items() if limit.excess(metrics[name])]
+
+
+def _success(run: Record, before: Metrics) -> list[str]:
+    after = run.metrics
+    return [
+        f"{run.method} lowers holdout_gap from {before['holdout_gap']:.2f} to {after['holdout_gap']:.2f}.",
+        f"Accuracy on the forgotten images goes from {before['forget_acc']:.1f}% to {after['forget_acc']:.1f}%, "
+        f"where a model that never saw them would have about {after['unseen_acc']:.1f}%.",
+        f"Accuracy on the test images goes from {before['test_acc']:.1f}% to {after['test_acc']:.1f}%.",
+    ]
+
+
+def _failure(results: SweepResults, key: str) -> str:
+    trials = results.usable(key)
+    if not trials:
+        return "Every trial diverged or failed. The search's report has the errors."
+    drops = [trial.metrics["accuracy_drop"] for trial in trials if _improves(trial.metrics, results.manifest)]
+    if not drops:
+        gap = results.reference(key, ORIGINAL, "search")[0].metrics["holdout_gap"]
+        return (
+            f"No trial improves on doing nothing, which has holdout_gap {gap:.2f} on validation. Either the listed "
+            "images already look like unseen ones to this test, or it takes more --trials."
+        )
+    return (
+        f"No trial that improves on doing nothing meets the limits. The least loss of accuracy among them is "
+        f"{min(drops):.2f} points. Raise --max-accuracy-drop or --trials; finished trials are kept."
+    )
+
+
+def _improves(metrics: Metrics, manifest: Manifest) -> bool:
+    return "improvement" not in _broken(metrics, manifest)

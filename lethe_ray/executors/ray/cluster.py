@@ -1,0 +1,94 @@
+"""Starts a private Ray on this machine, or joins a cluster."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+
+from lethe_ray.config.settings import Resources
+from lethe_ray.data.cache import on_one_machine
+from lethe_ray.errors import one_line
+from lethe_ray.executors.ray import compat
+from lethe_ray.executors.ray.address import unreachable
+from lethe_ray.executors.ray.autoscaler import autoscaler_reasons
+from lethe_ray.executors.ray.waiting import WaitReporter
+from lethe_ray.executors.ray.worker_report import OUR_CONNECTION
+from lethe_ray.executors.resources import Node, ResourcePlan
+
+_POLL_SECONDS = 2
+_FOR_WORKERS = {
+    # Train collects reports at each of these checks, which by default holds up every epoch for as much as 2 s.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    "RAY_TRAIN_V2_ENABLED": "1",
+}
+_FOR_DRIVER = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # The records are our state. Tune's snapshots grow with every trial and are never read.
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # `Capacity` sets the limit
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    private: bool
+    """Whether it is this machine alone, and ends with the sweep."""
+
+    def nodes(self) -> list[Node]:
+        resources = [machine["Resources"] for machine in ray.nodes() if machine["Alive"]]
+        # Ray counts every core of the machine, also those that taskset or Slurm keeps from us.
+        allowed = Node.here().cpus if self.private else math.inf
+        return [Node(min(found.get("CPU", 0), allowed), found.get("GPU", 0)) for found in resources]
+
+    def resource_plan(self, resources: Resources) -> ResourcePlan:
+        """A cluster that has shrunk to its head does not show whether it has GPUs, so it gets a worker first."""
+        if resources.gpus_per_trial is None and not any(one.cpus for one in self.nodes()):
+            self._wait_for_first_worker()
+        resource_plan = ResourcePlan.of(resources, self.nodes())
+        if self.private:
+            resource_plan.check_fits(*self.nodes())
+        return resource_plan
+
+    def _wait_for_first_worker(self) -> None:
+        """The task is there to be seen waiting, since an autoscaler answers only to that."""
+        task = ray.remote(num_cpus=1, max_retries=-1)(lambda: None).remote()
+        reporter = WaitReporter(autoscaler_reasons)
+        try:
+            while not any(one.cpus for one in self.nodes()):
+                reporter.waiting("a first worker with 1 core", self.nodes())
+                time.sleep(_POLL_SECONDS)
+        finally:
+            ray.cancel(task)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Cluster]:
+    """A Ray that the caller has started is used, and left running."""
+    with ExitStack() as stack:
+        stack.enter_context(compat.environment(_FOR_DRIVER | _FOR_WORKERS))
+        private = address is None and not ray.is_initialized()
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            if address is None:
+                stack.enter_context(compat.environment({OUR_CONNECTION: "1", "RAY_worker_niceness": "0"}))
+                stack.enter_context(compat.on_loopback())
+                stack.enter_context(on_one_machine())
+                ray.init(address="local", include_dashboard=False, num_gpus=int(Node.here().gpus))
+            else:
+                _join(address)
+        yield Cluster(private)
+
+
+def _join(address: str) -> None:
+    """The workers get this very package, so a node with another release of it cannot mix its results in."""
+    environment = {"env_vars": _FOR_WORKERS | {OUR_CONNECTION: "1"}, "py_modules": [str(Path(__file__).parents[2])]}
+    try:
+        with compat.one_connection_attempt():
+            ray.init(address=address, runtime_env=environment)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise unreachable(address, one_line(error)) from error

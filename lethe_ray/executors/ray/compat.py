@@ -1,0 +1,112 @@
+"""Every patch and use of Ray's internals, each with its reason. test_compat.py fails when Ray changes under one."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import ray.tune
+from ray._private import node, ray_constants, worker
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+_ANSWER_SECONDS = 5
+MEMORY_KILL = "running low on memory"
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables, and afterwards put back the whole environment, to which Ray adds its own."""
+    before = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)  # raises if Ray has renamed it
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Start Ray's processes so that they neither listen nor call beyond this machine."""
+    with (
+        # Despite its name, this is the switch on every system between loopback and a public address. Ray reads it on
+        # import, and a program may have imported Ray already, so this process needs the constant too.
+        environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage statistics off, this server asks the clouds' metadata addresses where it is
+        # running. Ray has no setting for it.
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
+    ):
+        yield
+
+
+def one_connection_attempt() -> AbstractContextManager[None]:
+    """Ray tries a dead head for 15 minutes. Its setting is read on import, and a private Ray needs the retries."""
+    return _replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1)
+
+
+def fit_without_cleaner(trainer: Any) -> None:
+    """Train's placement-group cleaner needs the dashboard, and without one adds 12 s to each job."""
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+    from ray.train.v2.api import data_parallel_trainer
+
+    with _replaced(data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback):
+        trainer.fit()
+
+
+class DriverOnly:
+    """Tune pickles and deep-copies its searcher, scheduler and callbacks. An object of this class stays behind."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def live_trials(tune_controller: Any) -> list[Any]:
+    """Tune hands its private controller to a trial scheduler, and offers no other way to the pending trials."""
+    return list(tune_controller.get_live_trials())
+
+
+def fit_unwrapped(tuner: Any) -> None:
+    """Tune wraps what a callback raises, a full disk included, in a `TuneError`. This raises the original."""
+    try:
+        tuner.fit()
+    except ray.tune.TuneError as error:
+        raise error.__context__ or error from None
+
+
+def was_killed_for_memory(trial_error: str) -> bool:
+    """Tune keeps only the text of Ray's `OutOfMemoryError`, so its type cannot be asked."""
+    return MEMORY_KILL in trial_error
+
+
+def autoscaler_state() -> tuple[str, Any, Path]:
+    """Return the traceback of the autoscaler's crash, its status and its event log, as `ray status` reads them.
+
+    The status is a dict for autoscaler v1, and a `ClusterStatus` for v2. Ray has no public interface for any of this.
+    """
+    head: Any = worker.global_worker.node
+    if head is None:
+        raise ConnectionError("Ray is not connected")
+    gcs, event_log = head.get_gcs_client(), Path(head.get_logs_dir_path(), "events", "event_AUTOSCALER.log")
+    keys = ray_constants.DEBUG_AUTOSCALING_STATUS, ray_constants.DEBUG_AUTOSCALING_ERROR
+    status, crash = (gcs.internal_kv_get(key.encode(), timeout=_ANSWER_SECONDS) or b"" for key in keys)
+    if not (status or crash) and is_autoscaler_v2(fetch_from_server=True, gcs_client=gcs):
+        return "", get_cluster_status(head.gcs_address, timeout=_ANSWER_SECONDS), event_log
+    return crash.decode(), json.loads(status or "{}"), event_log

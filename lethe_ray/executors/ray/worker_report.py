@@ -1,0 +1,24 @@
+"""What a worker tells the driver about a job."""
+
+from dataclasses import dataclass
+
+from lethe_ray.storage.records import Curves
+
+OUR_CONNECTION = "LETHE_RAY_CONNECTED"
+"""A variable by which a job knows that the connection to Ray ends with the sweep."""
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """It travels as one object because Tune would flatten the curves' names."""
+
+    epochs: int = 0
+    curves: Curves | None = None
+    messages: tuple[tuple[int, str], ...] = ()
+    """The level and text of what the worker has logged since its last report."""
+    group: str | None = None
+    """The placement group of Ray Train workers that have just begun."""
+    error: str | None = None
+    """Why the job failed. The others go on."""
+    fatal: Exception | None = None
+    """A fault of the storage or a failed self-test, which stops the sweep."""

@@ -1,0 +1,94 @@
+"""With which resources and on which runner jobs run, and how many workers fit. Needs no running Ray."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Literal
+
+from lethe_ray.config.settings import Resources
+from lethe_ray.errors import BadValue, counted
+from lethe_ray.storage.records import Precision
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    gpus: float
+
+    @classmethod
+    def here(cls, *, count_gpus: bool = True) -> "Node":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cls(cores, import_module("torch").cuda.device_count() if count_gpus else 0)
+
+
+@dataclass(frozen=True)
+class ResourcePlan:
+    runner: Literal["actor", "train", "local"]
+    cpus: int
+    gpus: float
+    """Like `cpus`, for each worker."""
+    workers: int = 1
+    precision: Precision | Literal["auto"] = "auto"
+    compile: bool | None = None
+
+    @classmethod
+    def of(cls, resources: Resources, nodes: Sequence[Node]) -> "ResourcePlan":
+        most_gpus = max((node.gpus for node in nodes if node.cpus), default=0)
+        gpus = min(1.0, most_gpus) if resources.gpus_per_trial is None else resources.gpus_per_trial
+        workers = resources.workers_per_trial
+        automatic: Literal["actor", "train"] = "train" if gpus == 1 or workers > 1 else "actor"
+        runner = automatic if resources.runner == "auto" else resources.runner
+        return cls(runner, resources.cpus_per_trial, gpus, workers, resources.precision, resources.compile)
+
+    def check_fits(self, node: Node) -> None:
+        """For a machine on its own. A cluster may still grow."""
+        if self.gpus > node.gpus:
+            raise BadValue(
+                ("resources", "gpus_per_trial"),
+                f"asks for more GPUs than exist: this machine has {node.gpus:g}. Lower it, or use auto.",
+            )
+        if self.cpus > node.cpus:
+            raise BadValue(
+                ("resources", "cpus_per_trial"),
+                f"asks for more cores than exist: this machine has {node.cpus:g}. Lower it.",
+            )
+        if self.workers > (max_workers := self.max_workers([node])):
+            raise BadValue(
+                ("resources", "workers_per_trial"),
+                f"this machine has room for {counted(max_workers, 'worker')} with {self._each}. Lower it.",
+            )
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        """What one worker reserves."""
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    @property
+    def tests_workers(self) -> bool:
+        """Whether jobs depend on more of a node than pip installs: a GPU's driver and libraries, or a compiler."""
+        return self.gpus > 0 or bool(self.compile)
+
+    def max_workers(self, nodes: Sequence[Node]) -> int:
+        """How many workers fit. A share of a GPU cannot span two cards, so each card is counted on its own."""
+        on_a_card = math.floor(1 / self.gpus + 1e-9) if self.gpus else 0
+        return int(sum(min(node.cpus // self.cpus, node.gpus * on_a_card if self.gpus else math.inf) for node in nodes))
+
+    def need(self, workers: int) -> str:
+        return f"{counted(workers, 'worker')} with {self._each}{' each' if workers > 1 else ''}"
+
+    def describe(self, max_workers: int) -> str:
+        runner = {"train": "on Ray Train", "actor": "on reused Tune actors", "local": "in this process"}[self.runner]
+        each = self.need(self.workers) if self.workers > 1 else self._each
+        return f"{max_workers // self.workers} at a time {runner}, each with {each}"
+
+    @property
+    def _each(self) -> str:
+        return counted(self.cpus, "core") + (f" and {self.gpus:g} GPU" if self.gpus else "")
+
+
+def check_fits_here(resources: Resources) -> None:
+    """Raise `BadValue` if this machine is too small. Counting GPUs needs torch, so it is done only if it matters."""
+    node = Node.here(count_gpus=bool(resources.gpus_per_trial) or resources.workers_per_trial > 1)
+    ResourcePlan.of(resources, [node]).check_fits(node)

@@ -1,0 +1,96 @@
+"""EWC (Kirkpatrick et al.), as in Replay-To-Suppress, section 5.1.
+
+The loss is cross-entropy + lambda * Σ_c Σ_i F_ci (θ_i - θ*_ci)² over the retained classes c. Each class has a term of
+its own, made when it was learned, so a request only has to drop that term and need not be known in advance.
+
+There is no dropout, as in the paper. The authors' code gives the CNN 0.3.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, Literal
+
+from lethe_ray.methods.continual.base import Learner
+from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
+from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.lazy import (
+    Batch,
+    Context,
+    F,
+    Mixture,
+    Penalty,
+    Tensor,
+    cross_entropy,
+    fisher_diagonal,
+    nn,
+    parameters_to_vector,
+    torch,
+)
+from lethe_ray.options import NonNegative
+
+_FISHER_BATCH = 128
+
+
+class ElasticWeights(NetworkMethod):
+    ewc_lambda: NonNegative = 100.0
+    fisher: Literal["per_sample", "authors"] = "per_sample"
+    """The empirical Fisher, or the far larger quantity that the authors' code computes in its place."""
+
+    def default_epochs(self, paper: Paper) -> int:
+        return 100
+
+    def learner(self, setting: Setting, context: Context) -> Learner:
+        return _Learner(self, setting, context)
+
+
+class _Terms(dict[int, Penalty]):
+    def state_dict(self) -> dict[str, Any]:
+        return {str(number): (term.fisher, term.anchor) for number, term in self.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.clear()
+        self.update({int(number): Penalty(*tensors) for number, tensors in state.items()})
+
+
+class _Learner(NetworkLearner):
+    options: ElasticWeights
+
+    def __init__(self, options: ElasticWeights, setting: Setting, context: Context) -> None:
+        super().__init__(options, setting, context)
+        self.terms = _Terms()
+        self.parts["terms"] = self.terms
+
+    def learn_task(self, task: Batch) -> None:
+        penalty = Penalty.sum_of(list(self.terms.values())) if self.terms else None
+
+        def loss(model: nn.Module, batch: Batch) -> Tensor:
+            return cross_entropy(model, batch) + (self.options.ewc_lambda * penalty(model) if penalty else 0)
+
+        self._fit(Mixture(task, self.recipe.batch_size), loss)
+        estimate = empirical_fisher if self.options.fisher == "per_sample" else authors_fisher
+        anchor = parameters_to_vector(self.model.parameters()).detach()
+        for number in task.classes:
+            self.terms[number] = Penalty(estimate(self.model, task[task.labels == number]), anchor)
+
+    def discard(self, classes: Collection[int]) -> None:
+        for number in classes:
+            self.terms.pop(number, None)
+
+
+def empirical_fisher(model: nn.Module, samples: Batch) -> Tensor:
+    def losses(batch: Batch) -> Tensor:
+        return F.cross_entropy(model(batch.images), batch.labels, reduction="none")
+
+    return fisher_diagonal(model, samples.split(_FISHER_BATCH), losses)
+
+
+def authors_fisher(model: nn.Module, samples: Batch) -> Tensor:
+    """The squared gradient of a whole batch's log-probabilities of every class, summed and divided by the samples."""
+    model.eval()
+    parameters = list(model.parameters())
+    total = torch.zeros_like(parameters_to_vector(parameters))
+    for batch in samples.split(_FISHER_BATCH):
+        gradients = torch.autograd.grad(model(batch.images).log_softmax(1).sum(), parameters)
+        total += torch.cat([gradient.flatten() for gradient in gradients]).square()
+    return total / len(samples)

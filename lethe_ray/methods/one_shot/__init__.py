@@ -1,0 +1,1 @@
+"""The methods that make a trained model forget some of its images, with a file for each."""

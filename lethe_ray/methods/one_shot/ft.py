@@ -1,0 +1,14 @@
+"""FT: go on training on the retain set alone (LetheViT, section 5.1 and appendix A.1)."""
+
+from __future__ import annotations
+
+from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
+from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.training.recipe import Recipe
+
+
+class FineTune(OneShotMethod, Recipe):
+    data_parallel = True
+
+    def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
+        fit_images(model, retain, self, context)

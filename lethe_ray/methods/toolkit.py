@@ -1,0 +1,21 @@
+"""All that methods use and that needs torch. Importing this takes seconds, so they reach it through `lazy`."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from lethe_ray.data.images import Batch, ImageBatch, ImageSet
+from lethe_ray.data.mixture import Mixture
+from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.models.annealing import AnnealedMixture, Annealing
+from lethe_ray.models.attention import PatchGrid, checked_patch_grid, outputs_and_patch_scores, patch_grid
+from lethe_ray.models.classifier import Classifier
+from lethe_ray.models.cvae import ConditionalVAE
+from lethe_ray.models.gmm import GridMixture, grid_of
+from lethe_ray.models.networks import build_network, initialise
+from lethe_ray.training.context import Context
+from lethe_ray.training.fisher import Penalty, fisher_diagonal
+from lethe_ray.training.gradients import batch_gradients, flat, mean_gradient, shaped_like
+from lethe_ray.training.loop import ByEpoch, ImageLoss, accuracy, cross_entropy, fit, fit_images, outputs, predict
+from lethe_ray.training.optimizers import fused_optimizer

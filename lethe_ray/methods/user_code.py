@@ -1,0 +1,154 @@
+"""A user's modules as text. It is read once, so every worker runs what was hashed, with no file and no installation."""
+
+import ast
+import importlib
+import importlib.abc
+import importlib.util
+import linecache
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import chain
+from pathlib import Path
+from types import ModuleType
+
+from lethe_ray.errors import BadValue, suggest
+from lethe_ray.storage import digest
+
+
+@dataclass(frozen=True)
+class ModuleSource:
+    file: str
+    """From the folder that holds the top module."""
+    text: str
+
+    @property
+    def is_package(self) -> bool:
+        return self.file.endswith("/__init__.py")
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """A module, and every module in its folder that it imports, directly or not."""
+
+    folder: Path
+    sources: dict[str, ModuleSource]
+
+    @classmethod
+    def find(cls, module: str, folders: Sequence[Path]) -> "UserCode":
+        """Looks in these folders, and then wherever Python does."""
+        top = module.partition(".")[0]
+        places = chain(folders, map(Path, sys.path), _editable_roots(top))
+        folder = next((place.absolute() for place in places if _read(place, module)), None)
+        if folder is None and not folders:
+            raise BadValue((), f"its entry point names the module {module}, which has no source. Install it again.")
+        if folder is None:
+            there = [file.stem for file in folders[0].glob("*.py")]
+            hint = suggest(module, there) if there else "Put it beside the sweep file."
+            raise BadValue(
+                (), f"there is no {module.replace('.', '/')}.py in {folders[0]}, nor is it installed. {hint}"
+            )
+        installed = folder.name in ("site-packages", "dist-packages")
+        sources: dict[str, ModuleSource] = {}
+        pending = list(_with_parents(module))
+        while pending:
+            name = pending.pop()
+            package = name.partition(".")[0]
+            if name in sources or package == "lethe_ray" or (installed and package != top):
+                continue
+            if source := _read(folder, name):
+                if name == package:
+                    _refuse_shadowing(name, folder / source.file)
+                sources[name] = source
+                pending += _imports(name, source)
+        for parent in {parent for name in sources for parent in _with_parents(name)} - sources.keys():
+            sources[parent] = ModuleSource(
+                f"{parent.replace('.', '/')}/__init__.py", ""
+            )  # a package may lack this file
+        return cls(folder, sources)
+
+    @property
+    def key(self) -> str:
+        return digest({name: source.text for name, source in self.sources.items()})
+
+    def import_module(self, name: str) -> ModuleType:
+        if not (importer := next((one for one in sys.meta_path if isinstance(one, _Importer)), None)):
+            sys.meta_path.insert(0, importer := _Importer())
+        importer.serve(self)
+        return importlib.import_module(name)
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Serves one `UserCode` at a time, ahead of the files. A process runs one job at a time."""
+
+    code = UserCode(Path(), {})
+
+    def serve(self, code: UserCode) -> None:
+        if code != self.code:
+            for name in (*self.code.sources, *code.sources):
+                sys.modules.pop(name, None)
+            self.code = code
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self.code.sources:
+            return None
+        source = self.code.sources[name]
+        file = self.code.folder / source.file
+        inside = [str(file.parent)] if source.is_package else None
+        return importlib.util.spec_from_file_location(name, file, loader=self, submodule_search_locations=inside)
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.code.sources[module.__name__]
+        file = str(self.code.folder / source.file)
+        linecache.cache[file] = len(source.text), None, source.text.splitlines(keepends=True), file  # for tracebacks
+        exec(compile(source.text, file, "exec"), module.__dict__)
+
+
+def _editable_roots(package: str) -> Iterator[Path]:
+    """Yield the folder that holds a package which was installed with an import hook, and so is not on `sys.path`."""
+    for finder in (one for one in sys.meta_path if not isinstance(one, _Importer)):
+        if (spec := finder.find_spec(package, None)) and spec.has_location and spec.origin:
+            yield Path(spec.origin).parents[bool(spec.submodule_search_locations)]
+
+
+def _read(folder: Path, module: str) -> ModuleSource | None:
+    stem = module.replace(".", "/")
+    for file in (f"{stem}/__init__.py", f"{stem}.py"):
+        try:
+            return ModuleSource(file, importlib.util.decode_source((folder / file).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            continue
+        except (OSError, ValueError, SyntaxError) as error:
+            raise BadValue((), f"{folder / file} cannot be read ({error}). Save it as UTF-8.") from error
+    return None
+
+
+def _refuse_shadowing(name: str, file: Path) -> None:
+    libraries = [place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")]
+    found = PathFinder.find_spec(name, libraries)
+    if name in sys.stdlib_module_names or (
+        found and found.origin and file.read_bytes() != Path(found.origin).read_bytes()
+    ):
+        raise BadValue((), f"{file} has the name of a module of Python or of an installed package. Rename it.")
+
+
+def _with_parents(module: str) -> Iterator[str]:
+    parts = module.split(".")
+    return (".".join(parts[:end]) for end in range(1, len(parts) + 1))
+
+
+def _imports(module: str, source: ModuleSource) -> Iterator[str]:
+    """Every name that may be a module, also in imports inside functions."""
+    try:
+        nodes = list(ast.walk(ast.parse(source.text)))
+    except (SyntaxError, ValueError):
+        return  # importing it will report this
+    package = module.split(".") if source.is_package else module.split(".")[:-1]
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (name for alias in node.names for name in _with_parents(alias.name))
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            for alias in node.names:
+                yield from _with_parents(".".join(filter(None, [*base, node.module, alias.name])))

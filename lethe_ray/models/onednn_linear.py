@@ -1,0 +1,80 @@
+"""Large linear layers as 1x1 convolutions, on the processors where that is quicker. Only the rounding differs.
+
+torch gives a linear layer to MKL and a convolution to oneDNN. On AMD's Zen 5 MKL reaches half of oneDNN's rate.
+Zen 4 has AVX-512 too, but runs it in two halves, and there the convolutions are no quicker.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_ZEN_5 = 26
+"""Its `cpu family`."""
+_FEWEST_IMAGES = 16
+"""Below this, torch keeps a 1x1 convolution from oneDNN."""
+_FEWEST_TOKENS, _FEWEST_ROWS, _FEWEST_PRODUCTS = 8, 256, 6_000_000
+"""Below these, rearranging the weights for oneDNN costs more than it saves."""
+
+
+def fastest_linear(device: torch.device) -> AbstractContextManager[object]:
+    """For one forward pass."""
+    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return _AsConvolutions() if device.type == "cpu" and not recorded and onednn_is_quicker() else nullcontext()
+
+
+@cache
+def onednn_is_quicker() -> bool:
+    """By the processor's make, not by a timing, so that a machine always gives the same figures."""
+    cpu = Path("/proc/cpuinfo")
+    both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return both and wide and cpu.exists() and is_zen_5_or_later(cpu.read_text())
+
+
+def is_zen_5_or_later(cpuinfo: str) -> bool:
+    family = re.search(r"^cpu family\s*: (\d+)$", cpuinfo, re.MULTILINE)
+    return "AuthenticAMD" in cpuinfo and family is not None and int(family[1]) >= _ZEN_5
+
+
+def as_convolution(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. With the channels last in memory, the tokens are not copied."""
+    images = tokens.contiguous().view(len(tokens), -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
+
+
+class _AsConvolutions(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.linear and not kwargs and _repays(*args[:2]) and not _is_checkpointed():
+            return as_convolution(*args)
+        return func(*args, **(kwargs or {}))
+
+
+def _repays(tokens: Tensor, weight: Tensor) -> bool:
+    rows = tokens.shape[:-1].numel()
+    return (
+        tokens.dtype is torch.float32
+        and tokens.ndim > 2
+        and (weight.ndim, weight.layout) == (2, torch.strided)
+        and len(tokens) >= _FEWEST_IMAGES
+        and rows >= max(_FEWEST_ROWS, _FEWEST_TOKENS * len(tokens))
+        and rows * weight.numel() >= _FEWEST_PRODUCTS
+    )
+
+
+def _is_checkpointed() -> bool:
+    """Such a layer is run again in the backward pass, as a linear one, and has to save the same tensors."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("raised only if there are hooks already"):
+            return False
+    except RuntimeError:
+        return True

@@ -1,0 +1,164 @@
+"""Trains the joint baseline, takes a method through the tasks, and measures both."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lethe_ray.data.arrays import Integers
+from lethe_ray.data.images import Batch
+from lethe_ray.data.mixture import Mixture
+from lethe_ray.data.tasks import Task, Tasks
+from lethe_ray.errors import Diverged
+from lethe_ray.evaluation.continual import JOINT, TaskSequenceResult, pooled
+from lethe_ray.evaluation.registry import evaluate
+from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.continual.setting import Setting
+from lethe_ray.models import networks
+from lethe_ray.options import Options
+from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario, split_file
+from lethe_ray.scenarios.continual.inputs import FEATURES, Features, Pixels
+from lethe_ray.scenarios.continual.partition import TaskPartition, of_classes
+from lethe_ray.scenarios.continual.results import curves_of, grids_of
+from lethe_ray.scenarios.continual.task_loop import accuracy_by_class, run_tasks, without_denormals
+from lethe_ray.storage import digest, hash_array
+from lethe_ray.storage.records import FORMAT_VERSION, Split
+from lethe_ray.storage.references import ReferenceCache, ReferenceEntry
+from lethe_ray.training.context import Context
+from lethe_ray.training.loop import fit, outputs
+from lethe_ray.training.recipe import INFERENCE_BATCH, Recipe
+from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.seeds import derive_seed
+
+
+class Continual(Scenario):
+    precision = "fp32"
+    """Its models are small, and their losses need full precision."""
+
+    def __init__(
+        self, inputs: Pixels | Features, partition: TaskPartition, tasks: Tasks, setting: Setting, joint: Recipe
+    ) -> None:
+        self.inputs = inputs
+        self.dataset = inputs.dataset
+        self.partition = partition
+        self.tasks = tasks
+        self.setting = setting
+        self.joint = joint
+        sequence = [[task.kind, task.classes] for task in tasks]
+        self.key = digest([self._joint_inputs(0), self.dataset.test_key, sequence, setting.paper.name, setting.solver])
+
+    def references(self, seed: int) -> list[Reference]:
+        first = self.inputs.references()
+        needs = tuple(reference.key for reference in first)
+        return [*first, Reference(JOINT, digest(self._joint_inputs(seed)), self.joint.epochs, needs=needs)]
+
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
+        network = networks.build_network(self.setting.network, self.setting.shape, self.setting.classes)
+        models: list[tuple[nn.Module, tuple[int, ...]]] = [(network, self.setting.shape)]
+        if isinstance(self.inputs, Features):
+            encoder = self.inputs.encoder.factory
+            models.append((nn.Sequential(encoder.build()), encoder.input_shape))  # wrapped, it is never compiled
+        return models
+
+    def epochs(self, method: Options) -> int:
+        assert isinstance(method, ContinualMethod)
+        training = (task for place, task in enumerate(self.tasks) if method.trains_at(self.tasks, place))
+        return sum(method.epochs_of_task(self.setting.paper, len(self._rows(task.classes))) for task in training)
+
+    def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
+        if name == FEATURES:
+            assert isinstance(self.inputs, Features)
+            self.inputs.encode(cache, runtime)
+            return
+        samples = self.inputs.take("train", self._rows(self.tasks.retained), cache, runtime)
+        context = Context(derive_seed(seed, JOINT), runtime)
+        model = networks.build_network(self.setting.network, self.setting.shape, self.setting.classes).to(
+            runtime.device
+        )
+        diverged = None
+        try:
+            with without_denormals():
+                fit(model, Mixture(samples, self.joint.batch_size), self.joint, context, curve="classifier")
+            outputs(model, [samples.images[:INFERENCE_BATCH]])  # the last step may be the one that diverges
+        except Diverged as error:
+            diverged = f"{error}. Lower scenario.training.lr"
+        inputs = self._joint_inputs(seed)
+        entry = ReferenceEntry(inputs=inputs, seconds=context.seconds, curves=context.curves, diverged=diverged)
+        if runtime.distributed.is_main_process:
+            cache.save(digest(inputs), entry, None if diverged else networks.serialise(model))
+
+    def measure_references(
+        self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
+    ) -> dict[str, Outcome]:
+        entry, weights = cache.load(digest(self._joint_inputs(seed)))
+        held_out = self._held_out(split, cache, runtime)
+        logits = outputs(networks.restore(weights).to(runtime.device), held_out.images.split(INFERENCE_BATCH))
+        accuracy = accuracy_by_class(logits.argmax(1), held_out)
+        # It never knew the classes that end suppressed, so it has no fall to report.
+        parts = {"retention": self.tasks.retained, "suppressed_acc": self.tasks.suppressed}
+        counts = Counter(held_out.labels.tolist())
+        metrics = {name: pooled(accuracy, counts, classes) for name, classes in parts.items() if classes}
+        costs = {"stored_samples": len(self._rows(self.tasks.retained)), "seconds": entry.seconds}
+        return {JOINT: Outcome("ok", metrics | costs, entry.curves)}
+
+    def run(
+        self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
+    ) -> Outcome:
+        assert isinstance(method, ContinualMethod)
+        held_out = self._held_out(split, cache, runtime)
+        context = Context(derive_seed(seed, "method"), runtime)
+
+        def samples(task: Task) -> Batch:
+            with context.paused():
+                return self.inputs.take("train", self._rows(task.classes), cache, runtime)
+
+        learner = method.learner(self.setting, context)
+        try:
+            with without_denormals():
+                task_results = run_tasks(method, learner, self.tasks, samples, held_out, context)
+        except Diverged as error:
+            return Outcome("diverged", curves=context.curves, error=str(error))
+        counts, weights = Counter(held_out.labels.tolist()), networks.serialise(learner.network())
+        return Outcome(
+            "ok",
+            evaluate("continual", TaskSequenceResult(self.tasks, task_results, counts)),
+            context.curves | curves_of(self.tasks, task_results, counts),
+            weights=lambda: weights,
+            grids=grids_of(self.tasks, task_results, self.dataset.class_names),
+            caveats=list(dict.fromkeys(learner.caveats)),
+        )
+
+    def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
+        inputs, files = self.inputs.describe(cache)
+        config = {"layers": networks.layers_of(weights), **inputs, "label_names": self.dataset.class_names}
+        config |= {"retained_classes": self.tasks.retained, "lethe_ray_format_version": FORMAT_VERSION}
+        trained = np.union1d(self.partition.tasks, self.partition.encoder)
+        forget = of_classes(trained, self.dataset.train.labels, self.tasks.suppressed)
+        parts = {"forget": forget, "validation": self.partition.validation, "encoder": self.partition.encoder}
+        return files | {
+            "model.safetensors": weights,
+            "config.json": json.dumps(config, indent=1).encode(),
+            "split.json": split_file(self.dataset.train, seed, parts),
+        }
+
+    def _rows(self, classes: Sequence[int]) -> Integers:
+        return of_classes(self.partition.tasks, self.dataset.train.labels, classes)
+
+    def _held_out(self, split: Split, cache: ReferenceCache, runtime: WorkerRuntime) -> Batch:
+        if split == "validation":
+            part, rows, labels = "train", self.partition.validation, self.dataset.train.labels
+        else:
+            part, rows, labels = "test", np.arange(len(self.dataset.test.labels)), self.dataset.test.labels
+        return self.inputs.take(part, of_classes(rows, labels, self.tasks.classes), cache, runtime)
+
+    def _joint_inputs(self, seed: int) -> dict[str, Any]:
+        """Everything that a joint model depends on. A key added here would orphan every cached model."""
+        return {
+            "data": self.inputs.key,
+            "rows": hash_array(self._rows(self.tasks.retained)),
+            "network": self.setting.network,
+            "training": self.joint.model_dump() | {"seed": seed},
+        }

@@ -1,0 +1,173 @@
+"""The `scenario` section of a sweep file, for `type: continual`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from lethe_ray.data.spec import DataSpec
+from lethe_ray.data.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
+from lethe_ray.errors import BadValue, Key, NotThereYet, require_path, suggest, under
+from lethe_ray.evaluation.continual import JOINT, OF_REQUESTS
+from lethe_ray.methods.continual import setting
+from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.continual.network import NetworkTraining
+from lethe_ray.models.spec import LOCAL, NetworkName
+from lethe_ray.options import MethodOptions, Options
+from lethe_ray.scenarios.base import InputCache, ScenarioSpec
+from lethe_ray.scenarios.continual.encoder import NONE, SUPCON, EncoderSpec
+from lethe_ray.scenarios.continual.partition import TaskPartition
+from lethe_ray.storage.records import Direction, ReferenceRoles
+
+if TYPE_CHECKING:
+    from lethe_ray.scenarios.continual.scenario import Continual
+
+_JOINT_EPOCHS = 200
+
+
+class NetworkSpec(Options):
+    name: NetworkName
+
+
+class ContinualSpec(ScenarioSpec):
+    method_base: ClassVar[type[MethodOptions]] = ContinualMethod
+    default_objectives: ClassVar[Mapping[str, Direction]] = {
+        "retention": "max",
+        "suppression": "max",
+        "stored_samples": "min",
+    }
+    roles: ClassVar[ReferenceRoles] = ReferenceRoles(target=JOINT)
+
+    type: Literal["continual"]
+    data: DataSpec
+    encoder: EncoderSpec | None = None
+    """By default the paper's for CIFAR-10 and SVHN, and otherwise none."""
+    model: NetworkSpec | None = None
+    """By default the paper's for this data and method."""
+    tasks: str | list[TaskSpec]
+    training: NetworkTraining = NetworkTraining()
+    """Makes the joint baseline."""
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _named_or_listed(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            if given not in NAMED:
+                raise ValueError(f"unknown sequence. {suggest(given, NAMED)}")
+            return given
+        if not isinstance(given, list) or not given:
+            raise ValueError("must be ciul_a, ciul_b or a list of tasks, as in [{learn: [0, 1]}, {suppress: [1]}].")
+        if len(given) > MAX_TASKS:
+            raise ValueError(f"has {len(given):,} tasks; the limit is {MAX_TASKS:,}.")
+        tasks = []
+        for place, task in enumerate(given):
+            with under(place):
+                tasks.append(TaskSpec.parse(task))
+        return tasks
+
+    @model_validator(mode="after")
+    def _network_fits(self) -> Self:
+        if self._encoder and self.model and self.model.name == "cnn1":
+            raise BadValue(("model", "name"), "cnn1 needs pixels, not features. Use dnn2, or encoder: {name: none}.")
+        return self
+
+    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
+        parts: dict[str, Options] = {"data": self.data.with_paths(locate)}
+        if self.encoder and self.encoder.folder:
+            name = LOCAL + locate(("encoder", "name"), self.encoder.folder)
+            parts["encoder"] = self.encoder.model_copy(update={"name": name})
+        return self.model_copy(update=parts)
+
+    def label_of(self, key: str, value: Any) -> str:
+        if key == "tasks" and not isinstance(value, str):
+            return " ".join(notation(task.kind, task.classes) for task in self._written)
+        return super().label_of(key, value)
+
+    def unmeasured(self) -> Mapping[str, str]:
+        if any(task.kind == "suppress" for task in self._written):
+            return {}
+        return dict.fromkeys(OF_REQUESTS, "the sequence has no suppress task")
+
+    def check_paths(self) -> None:
+        with under("data"):
+            self.data.check_paths()
+        if self.encoder and self.encoder.folder:
+            require_path("folder", self.encoder.folder, "encoder", "name")
+
+    def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
+        if encoder := self._encoder:
+            with under("encoder"):
+                inputs.cached(encoder.check, "check", repr(encoder))
+        tasks = self._tasks_so_far(inputs)
+
+        def check(method: Options) -> str | None:
+            assert isinstance(method, ContinualMethod)
+            return method.warning(tasks) if tasks else None
+
+        return check
+
+    def check(self, inputs: InputCache) -> None:
+        self._tasks_so_far(inputs)
+        self._partition(inputs)
+
+    def prepare(self, inputs: InputCache) -> Continual:
+        from lethe_ray.scenarios.continual.inputs import Features, Pixels  # these import torch
+        from lethe_ray.scenarios.continual.scenario import Continual
+
+        selection, partition = inputs.selection(self.data), self._partition(inputs)
+        with under("data"):
+            dataset = selection.decoded
+        given: Pixels | Features = Pixels(dataset)
+        paper = setting.FASHION if self.data.name == "fashion_mnist" else setting.MNIST
+        if spec := self._encoder:
+            shape = given.shape
+            with under("encoder"):
+                encoder = inputs.cached(lambda: spec.build(shape, download=inputs.download), repr(spec), shape)
+            given, paper = Features(dataset, encoder, partition.encoder, partition.tasks), setting.LATENT
+        network, solver = (self.model.name,) * 2 if self.model else (paper.network, setting.MNIST.network)
+        told = setting.Setting(given.shape, len(dataset.class_names), paper, network, solver)
+        return Continual(given, partition, self._tasks(dataset.class_names), told, self.training.recipe(_JOINT_EPOCHS))
+
+    @property
+    def _encoder(self) -> EncoderSpec | None:
+        if self.encoder is None:
+            return EncoderSpec(name=SUPCON) if self.data.name in ("cifar10", "svhn") else None
+        return None if self.encoder.name == NONE else self.encoder
+
+    @property
+    def _written(self) -> list[TaskSpec]:
+        return NAMED[self.tasks] if isinstance(self.tasks, str) else self.tasks
+
+    @contextmanager
+    def _about_tasks(self) -> Iterator[None]:
+        try:
+            yield
+        except BadValue as error:
+            if isinstance(self.tasks, str):
+                raise BadValue(("tasks",), f"needs the classes 0 to 9: {error.problem}") from None
+            raise BadValue(("tasks", *error.key), error.problem) from None
+
+    def _tasks(self, names: Sequence[str]) -> Tasks:
+        with self._about_tasks():
+            return Tasks.of(self._written, names)
+
+    def _tasks_so_far(self, inputs: InputCache) -> Tasks | None:
+        """Classes given by number can be checked before a named data set is downloaded."""
+        try:
+            return self._tasks(inputs.selection(self.data).source.class_names)
+        except NotThereYet:
+            count = self.data.class_count
+            numbered = all(type(given) is int for task in self._written for given in task.classes)
+            return self._tasks([str(number) for number in range(count)]) if count and numbered else None
+
+    def _partition(self, inputs: InputCache) -> TaskPartition:
+        selection = inputs.selection(self.data)
+        training = self._encoder.contrastive if self._encoder else None
+        partition = TaskPartition.of(selection.train_labels, training.share if training else 0)
+        tasks = self._tasks(selection.source.class_names)
+        with self._about_tasks():
+            partition.check(tasks, selection.train_labels, selection.test_labels)
+        return partition

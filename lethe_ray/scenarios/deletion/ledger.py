@@ -1,0 +1,72 @@
+"""What a model has been made to forget so far. It travels beside the weights, and holds no file's name."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from lethe_ray.data.matching import Parts, folded, folders_of, parts_of_path
+from lethe_ray.errors import BadValue, CorruptFileError
+from lethe_ray.models.spec import LEDGER
+from lethe_ray.storage import Folder
+from lethe_ray.storage.records import FrozenModel, VersionedModel
+
+
+class Forgotten(FrozenModel):
+    sha256: str
+    endings: list[str]
+    """Hashes of its path, and of each shorter ending of it down to the bare name."""
+    folded_endings: list[str] = []
+    """The same in lower case."""
+    folders: list[str] = []
+    """Hashes of the folders above it that a list may name, in lower case."""
+
+    @classmethod
+    def of(cls, path: str, sha256: str) -> Self:
+        parts = parts_of_path(path)
+        folders = [_endings(folder)[0] for folder in folders_of(folded(parts))]
+        return cls(sha256=sha256, endings=_endings(parts), folded_endings=_endings(folded(parts)), folders=folders)
+
+
+class Ledger(VersionedModel):
+    labels: list[str] = []
+    """The class folders in the order of the model's outputs, which a folder that has lost one no longer shows."""
+    forgotten_classes: list[str] = []
+    """Those of which no image is retained."""
+    files: list[Forgotten] = []
+
+    @classmethod
+    def beside(cls, folder: Path) -> Self:
+        try:
+            return cls.load(Folder(str(folder)), LEDGER)
+        except FileNotFoundError:
+            return cls()
+        except CorruptFileError as error:
+            raise BadValue(("model",), f"{error}. It lists the earlier deletions, so restore it.") from error
+
+
+class Earlier:
+    """A ledger's files, to be looked up."""
+
+    def __init__(self, files: Iterable[Forgotten]) -> None:
+        files = list(files)
+        self._contents = {file.sha256 for file in files}
+        self._paths = {file.endings[0] for file in files}
+        self._endings = {ending for file in files for ending in file.endings + file.folded_endings}
+        self._from_top = self._paths.union(*(file.folded_endings[:1] + file.folders for file in files))
+
+    def has(self, path: str, sha256: str) -> bool:
+        """Under another name, or saved anew under the same."""
+        return sha256 in self._contents or _endings(parts_of_path(path))[0] in self._paths
+
+    def knows(self, entry: Parts) -> bool:
+        """Whether a list's entry means one of them, or a folder that had one."""
+        return bool(entry) and any(
+            endings[0] in self._endings or not self._from_top.isdisjoint(endings)
+            for endings in (_endings(entry), _endings(folded(entry)))
+        )
+
+
+def _endings(parts: Parts) -> list[str]:
+    texts = ("/".join(parts[start:]).encode(errors="replace") for start in range(len(parts)))
+    return [hashlib.sha256(text).hexdigest()[:32] for text in texts]

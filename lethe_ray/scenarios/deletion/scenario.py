@@ -1,0 +1,92 @@
+"""Applies a method to the user's model, and judges it by images that the model never saw."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import safetensors.torch
+
+from lethe_ray.data.spec import Dataset
+from lethe_ray.evaluation.chance import near_chance_warnings
+from lethe_ray.evaluation.deletion import caveats, effective_count
+from lethe_ray.evaluation.one_shot import ORIGINAL, ModelOutputs
+from lethe_ray.evaluation.registry import evaluate
+from lethe_ray.models.classifier import Classifier
+from lethe_ray.models.spec import LEDGER
+from lethe_ray.models.trained import TrainedModel
+from lethe_ray.scenarios.base import Outcome, Reference
+from lethe_ray.scenarios.deletion.ledger import Ledger
+from lethe_ray.scenarios.partition import Partition
+from lethe_ray.scenarios.unlearning import UnlearningScenario, labels_of
+from lethe_ray.storage import digest, hash_array
+from lethe_ray.storage.records import Metrics, Split
+from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.loop import predict
+from lethe_ray.training.runtime import WorkerRuntime
+
+
+class Deletion(UnlearningScenario):
+    """The user's weights go to the workers with it, and are never written to the storage."""
+
+    scenario_type = "deletion"
+
+    def __init__(
+        self, dataset: Dataset, model: TrainedModel, partition: Partition, ledger: Ledger, *, augment: bool
+    ) -> None:
+        super().__init__(dataset, model.factory, partition, augment=augment)
+        self.model = model
+        self.ledger = ledger
+        self.own_file_names = tuple(model.sha256)
+        rows = [hash_array(part) for part in (partition.trained, partition.forget(seed=0))]
+        stored_as = sorted(map(str, set(model.dtypes.values())))
+        self.key = digest(
+            ["deletion", dataset.train_key, dataset.test_key, rows, model.factory.key(), stored_as, augment]
+        )
+
+    def references(self, seed: int) -> list[Reference]:
+        return []
+
+    def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
+        raise AssertionError("a deletion has no reference to train")
+
+    def reference_model(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> Classifier:
+        return self.factory.build().to(runtime.device)
+
+    def measure_references(
+        self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
+    ) -> dict[str, Outcome]:
+        model, parts = self.reference_model(ORIGINAL, seed, cache, runtime), self.parts(seed, split, runtime)
+        logits = {part: predict(model, images) for part, images in parts.items()}
+        metrics = evaluate(self.scenario_type, ModelOutputs(logits, labels_of(parts), seed, 0.0, {}, {}))
+        warnings = near_chance_warnings(logits, parts, "Check its weights, its labels and its preprocessing.")
+        return {ORIGINAL: Outcome("ok", metrics, caveats=warnings)}
+
+    def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
+        files = self.model.pack(self.model.as_stored(safetensors.torch.load(weights)))
+        return files | {LEDGER: self.ledger.serialise()}
+
+    def comparable(self, split: Split) -> dict[str, tuple[int, float]]:
+        """Each listed class's forgotten and held-out images. A class that is wholly forgotten needs none: infinity."""
+        labels, partition = self.dataset.train.labels, self.partition
+        held_out = labels[partition.validation] if split == "validation" else self.dataset.test.labels
+        forgotten, retained, unseen = (
+            np.bincount(part, minlength=len(self.dataset.class_names))
+            for part in (labels[partition.forget(seed=0)], labels[partition.retain(seed=0)], held_out)
+        )
+        return {
+            self.dataset.class_names[label]: (
+                int(forgotten[label]),
+                float(unseen[label] if retained[label] else np.inf),
+            )
+            for label in np.flatnonzero(forgotten)
+        }
+
+    def _as_exported(self, weights: bytes) -> bytes:
+        """A small update can vanish when it is rounded to half precision."""
+        tensors = safetensors.torch.load(weights)
+        stored = self.model.as_stored(tensors)
+        return safetensors.torch.save({name: stored[name].to(value.dtype) for name, value in tensors.items()})
+
+    def _caveats(self, metrics: Metrics, split: Split) -> list[str]:
+        count = self.partition.forget_count
+        unseen = count if self.partition.whole_classes else effective_count(self.comparable(split).values())
+        return caveats(metrics, count, unseen)

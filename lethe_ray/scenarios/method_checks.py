@@ -1,0 +1,166 @@
+"""Checks that a method keeps the rules on which a sweep relies, by running it on a very small problem."""
+
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from lethe_ray.errors import BadValue, InputError
+from lethe_ray.methods.method_type import method_base_of
+from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.options import Options
+from lethe_ray.scenarios.base import InputCache, Outcome, ScenarioSpec
+from lethe_ray.scenarios.continual.scenario import Continual
+from lethe_ray.scenarios.continual.spec import ContinualSpec
+from lethe_ray.scenarios.one_shot.scenario import OneShot
+from lethe_ray.scenarios.one_shot.spec import OneShotSpec
+from lethe_ray.scenarios.unlearning import UNCHANGED
+from lethe_ray.storage import Folder
+from lethe_ray.storage.records import Metrics
+from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.runtime import WorkerRuntime
+
+_VIT = {"img_size": 10, "patch_size": 2, "in_chans": 1, "embed_dim": 16, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
+_COMMON = {
+    "data": {"name": "digits", "train_size": 200, "test_size": 50},
+    "training": {"optimizer": "adamw", "lr": 0.01, "epochs": 30, "batch_size": 32},
+}
+_SCENARIOS: dict[type[ScenarioSpec], dict[str, Any]] = {
+    OneShotSpec: {"model": {"name": "vit_tiny_patch16_224", "args": _VIT}, "forget": {"fraction": 0.2}},
+    ContinualSpec: {"type": "continual", "tasks": [{"learn": [0, 1, 2]}, {"suppress": [1]}, {"learn": [3, 4]}]},
+}
+
+
+class _Broken(Exception):
+    """A rule is not kept."""
+
+
+@dataclass
+class _Run:
+    outcome: Outcome
+    checkpoints: list[bytes]
+
+    @property
+    def weights(self) -> bytes:
+        assert self.outcome.weights
+        return self.outcome.weights()
+
+
+@dataclass
+class _Bench:
+    """A scenario with its references."""
+
+    method: Options
+    kind: type[ScenarioSpec]
+    cache: ReferenceCache
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        spec, inputs = self.kind.parse(_COMMON | _SCENARIOS[self.kind] | dict(self.changes)), InputCache(download=False)
+        spec.method_check(inputs)(self.method)
+        scenario = spec.prepare(inputs)
+        assert isinstance(scenario, OneShot | Continual)
+        self.scenario = scenario
+
+    @cached_property
+    def measured(self) -> dict[str, Metrics]:
+        for reference in self.scenario.references(0):
+            if self.cache.entry(reference.key) is None:
+                self.scenario.train_reference(reference.name, 0, self.cache, WorkerRuntime())
+        outcomes = self.scenario.measure_references(0, "validation", self.cache, WorkerRuntime())
+        return {name: outcome.metrics for name, outcome in outcomes.items()}
+
+    def run(self, checkpoint: bytes | None = None) -> _Run:
+        saved: list[bytes] = []
+        runtime = WorkerRuntime(on_epoch=lambda epochs, curves, make: saved.append(make()), checkpoint=checkpoint)
+        outcome = self.scenario.run(self.method, 0, "validation", self.measured, self.cache, runtime)
+        if outcome.status != "ok":
+            raise _Broken(f"It diverged: {outcome.error}. Try it with gentler options.")
+        return _Run(outcome, saved)
+
+    def run_on(self, **changes: Any) -> _Run:
+        return _Bench(self.method, self.kind, self.cache, changes).run()
+
+
+def findings(method: type[Options], options: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Each rule, with how it is broken. Raises `InputError` if the class or the options cannot be tried at all."""
+    with tempfile.TemporaryDirectory(prefix="lethe-check-") as scratch:
+        try:
+            kind = OneShotSpec if method_base_of(method) is OneShotMethod else ContinualSpec
+            bench = _Bench(method.parse(options), kind, ReferenceCache(Folder.at(scratch)))
+        except BadValue as error:
+            raise InputError(f"{getattr(method, '__name__', method)}: {error}") from error
+        runs: list[_Run] = []
+        yield "it runs, leaves the data alone, and can be exported", _problem(lambda: runs.append(bench.run()))
+        if runs:
+            for rule, check in (_RULES | _OWN_RULES[kind]).items():
+                yield rule, _problem(partial(check, bench, runs[0]))
+
+
+def _problem(check: Callable[[], object]) -> str | None:
+    try:
+        check()
+    except _Broken as error:
+        return str(error)
+    except (Exception, SystemExit):
+        return f"It raised an error.\n{traceback.format_exc().rstrip()}"
+    return None
+
+
+def _options_survive(bench: _Bench, first: _Run) -> None:
+    stored = bench.method.model_dump()
+    if type(bench.method).parse(stored).model_dump() != stored:
+        raise _Broken("They change when they are read again. Let validators only check.")
+
+
+def _repeats(bench: _Bench, first: _Run) -> None:
+    if bench.run().weights != first.weights:
+        raise _Broken("Two runs differ. Draw from the global generators or `context.seed`, and keep no global state.")
+
+
+def _resumes(bench: _Bench, first: _Run) -> None:
+    count = len(first.checkpoints)
+    for place in sorted({count * quarter // 4 for quarter in range(4)} | {count - 1}) if count else ():
+        if bench.run(first.checkpoints[place]).weights != first.weights:
+            raise _Broken(
+                f"From checkpoint {place + 1} of {count} it ends elsewhere. Call `context.reseed` before a draw "
+                "between two fits, keep no state across epochs in a loss, and keep a learner's state in `parts`."
+            )
+
+
+def _acts(bench: _Bench, first: _Run) -> None:
+    if UNCHANGED in first.outcome.caveats:
+        raise _Broken("The weights are still the Original's. Change the model that it is given, in place.")
+
+
+def _deletes(bench: _Bench, first: _Run) -> None:
+    train = bench.scenario.dataset.train
+    pixels = train.pixels[train.labels == 1]
+    forms = [image.tobytes() for images in (pixels, pixels / np.float32(255)) for image in images]
+    if any(form in first.checkpoints[-1] for form in forms):
+        raise _Broken("Its state still holds an image of the suppressed class. Delete those in `discard`.")
+
+
+_Check = Callable[[_Bench, _Run], object]
+_RULES: dict[str, _Check] = {
+    "its options survive a record": _options_survive,
+    "one seed gives one result": _repeats,
+    "it goes on from a checkpoint": _resumes,
+}
+_OWN_RULES: dict[type[ScenarioSpec], dict[str, _Check]] = {
+    OneShotSpec: {
+        "it changes the model": _acts,
+        "it runs on a forget set of one image": lambda bench, _: bench.run_on(forget={"fraction": 0.005}),
+        "it runs on a whole class": lambda bench, _: bench.run_on(forget={"classes": [3]}),
+    },
+    ContinualSpec: {
+        "a request deletes the class's images": _deletes,
+        "it runs when a request comes last": lambda bench, _: bench.run_on(
+            tasks=[{"learn": [0, 1]}, {"suppress": [1]}]
+        ),
+    },
+}

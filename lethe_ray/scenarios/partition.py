@@ -1,0 +1,121 @@
+"""Which images are for validation, which are forgotten and which are retained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from lethe_ray.data.arrays import Integers, class_number, validation_rows
+from lethe_ray.data.matching import Names
+from lethe_ray.data.spec import Selection
+from lethe_ray.errors import BadValue, listed, under
+from lethe_ray.options import Number, Options
+from lethe_ray.training.seeds import derive_seed
+
+
+class ForgetSpec(Options):
+    fraction: Number | None = None
+    classes: Annotated[list[Any], Field(min_length=1)] | None = None
+    file: Annotated[str, Field(min_length=1)] | None = None
+
+    @field_validator("fraction")
+    @classmethod
+    def _a_part(cls, fraction: float | None) -> float | None:
+        if fraction is not None and not 0 < fraction < 1:
+            empty = "forget" if fraction <= 0 else "retain"
+            raise ValueError(f"leaves the {empty} set empty. Use a share between 0 and 1, such as 0.1 for 10%.")
+        return fraction
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if [self.fraction, self.classes, self.file].count(None) != 2:
+            raise BadValue(
+                (),
+                "needs exactly one of `fraction`, `classes` and `file`, as in {fraction: 0.1}. "
+                "In --set, null removes one.",
+            )
+        return self
+
+    def class_numbers(self, names: Sequence[str]) -> list[int]:
+        numbers = set()
+        for place, given in enumerate(self.classes or ()):
+            with under("classes", place):
+                numbers.add(class_number(given, names))
+        return sorted(numbers)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Row numbers into the train images, except for `test`."""
+
+    trained: Integers
+    """What the Original learns from: forget and retain together."""
+    validation: Integers
+    judged_validation: Integers
+    judged_test: Integers
+    """Held-out images that count. Forgotten classes are left out of both, since Retrain cannot know them."""
+    fixed: Integers | None
+    """The rows to forget, unless each seed draws its own."""
+    forget_count: int
+    whole_classes: bool
+    """Whether no class of the forget set is retained."""
+
+    @classmethod
+    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str]) -> "Partition":
+        labels, validation = selection.train_labels, validation_rows(selection.train_labels)
+        fixed, gone = None, []
+        if forget.file:
+            with under("forget", "file"):
+                matches = Names(selection.train_ids).match_file(Path(forget.file))
+                if matches.problems:
+                    raise BadValue((), f"among the training images, {listed(matches.problems)}.")
+            notes += matches.notes
+            fixed = np.array(sorted(matches.rows), np.int64)
+            validation = np.setdiff1d(validation, fixed)  # only what was learned can be forgotten
+        trained = np.setdiff1d(np.arange(len(labels)), validation)
+        if forget.classes:
+            with under("forget"):
+                gone = forget.class_numbers(selection.source.class_names)
+            fixed = trained[np.isin(labels[trained], gone)]
+        key = ("forget", "file" if forget.file else "classes" if forget.classes else "fraction")
+        for number in gone:
+            if number not in labels[trained]:
+                raise BadValue(key, f"class {number} has no training images, so its forget set is empty. Remove it.")
+        count = len(fixed) if fixed is not None else round((forget.fraction or 0) * len(trained))
+        with under(*key):
+            return cls.checked(labels, selection.test_labels, trained, validation, fixed, count)
+
+    @classmethod
+    def checked(
+        cls,
+        labels: Integers,
+        test_labels: Integers,
+        trained: Integers,
+        validation: Integers,
+        fixed: Integers | None,
+        count: int,
+    ) -> "Partition":
+        if count == 0:
+            raise BadValue((), f"leaves the forget set empty, out of {len(trained)} training images. Raise it.")
+        if count == len(trained):
+            raise BadValue((), f"leaves the retain set empty, out of {len(trained)} training images. Forget less.")
+        gone = np.empty(0) if fixed is None else np.setdiff1d(labels[fixed], labels[np.setdiff1d(trained, fixed)])
+        judged_validation = validation[~np.isin(labels[validation], gone)]
+        judged_test = np.flatnonzero(~np.isin(test_labels, gone))
+        if not (len(judged_validation) and len(judged_test)):
+            raise BadValue((), "leaves no validation or no test image of a retained class. Use more data.")
+        whole = fixed is not None and bool(np.isin(labels[fixed], gone).all())
+        return cls(trained, validation, judged_validation, judged_test, fixed, count, whole)
+
+    def forget(self, seed: int) -> Integers:
+        """Uniform and without replacement, as in SalUn. On one seed, a larger fraction contains a smaller one."""
+        if self.fixed is not None:
+            return self.fixed
+        shuffled = np.random.RandomState(derive_seed(seed, "forget")).permutation(self.trained)
+        return np.sort(shuffled[: self.forget_count])
+
+    def retain(self, seed: int) -> Integers:
+        return np.setdiff1d(self.trained, self.forget(seed))

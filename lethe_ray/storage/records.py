@@ -1,0 +1,252 @@
+"""What a sweep stores: a record for each finished run, and a manifest that says how to read them together."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+
+from lethe_ray.errors import CorruptFileError, InputError, one_line
+from lethe_ray.storage import Folder
+
+FORMAT_VERSION = 1
+
+Phase = Literal["search", "final"]
+Split = Literal["validation", "test"]
+Status = Literal["ok", "diverged", "failed"]
+Direction = Literal["min", "max"]
+Precision = Literal["fp32", "bf16", "fp16"]
+Scalar = bool | int | float | str | None
+Value = Scalar | list[Scalar]
+Metrics = dict[str, float]
+Curves = dict[str, list[tuple[int, float]]]
+"""For each curve's name, its (epoch, value) points."""
+
+SPLITS: dict[Phase, Split] = {"search": "validation", "final": "test"}
+
+
+def as_scalar(value: Value) -> Scalar:
+    """Return a list as JSON text, for a table's cell or one of Optuna's choices."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+
+
+class FrozenModel(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True)
+
+
+class VersionedModel(FrozenModel):
+    """A JSON file with a format version."""
+
+    format_version: int = FORMAT_VERSION
+
+    def save(self, folder: Folder, name: str) -> None:
+        folder.write(name, self.serialise())
+
+    def serialise(self) -> bytes:
+        return (json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+    @classmethod
+    def load(cls, folder: Folder, name: str) -> Self:
+        try:
+            content = json.loads(folder.read(name))
+            version = int(content["format_version"])
+            if version <= FORMAT_VERSION:
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise CorruptFileError(f"{folder.path(name)} is damaged ({one_line(error)})") from error
+        raise InputError(
+            f"{folder.path(name)} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade lethe_ray."
+        )
+
+
+class Grid(FrozenModel):
+    """A table of figures that a run measured beside its metrics."""
+
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float]]
+    shaded: bool = False
+    """Whether the values run from 0 to 1, and are shown as a heat map."""
+    marked: list[list[bool]] = []
+    caption: str = ""
+
+
+class Record(VersionedModel):
+    """One run: one method with one set of options, on one seed and one split. Reference models have them too."""
+
+    id: str
+    manifest: str
+    """The id of the manifest under which it ran."""
+    scenario: str
+    """The scenario's content key."""
+    method: str
+    type: str
+    code: str | None = None
+    """A hash of the source of a user's own method, or a built-in method's version if that is above 1."""
+    trial: str | None = None
+    """Shared by the runs of one set of options. A reference model has none."""
+    number: int | None = None
+    params: dict[str, Value] = {}
+    phase: Phase
+    seed: int
+    status: Status
+    metrics: dict[str, float] = {}
+    curves: Curves = {}
+    grids: dict[str, Grid] = {}
+    caveats: list[str] = []
+    """What a reader of its figures should know."""
+    error: str | None = None
+    finished_at: float
+    environment: dict[str, Scalar] = {}
+
+
+class Metric(FrozenModel):
+    description: str
+    headline: bool = False
+    """Shown even where there is no room for every metric."""
+    cost: bool = False
+    """A cost is left out when methods are compared with the references, whose cost is of another kind."""
+    decimals: int = 2
+    most: float | None = None
+    """The top of its scale, where a limit given in percent would otherwise pass unnoticed."""
+    short: str | None = None
+    """Its name in the paper's tables."""
+    aim: Literal["min", "max", "match"] | None = None
+    """`match` is for a figure that should equal that of the target reference."""
+    table: str | None = None
+    """The title of the table that it belongs to, if that is not the main one."""
+
+    def text(self, value: float) -> str:
+        return f"{value:.{self.decimals}f}"
+
+
+class Limit(FrozenModel):
+    min: float | None = None
+    max: float | None = None
+
+    def excess(self, value: float) -> float:
+        """How far outside the limit a value lies, or 0."""
+        return max(0.0, 0.0 if self.min is None else self.min - value, 0.0 if self.max is None else value - self.max)
+
+
+class ReferenceRoles(FrozenModel):
+    """The names of a scenario's reference models, by the part that each plays in a verdict."""
+
+    untouched: str | None = None
+    target: str | None = None
+    noise: str | None = None
+    """A second `target`. How far the two lie apart is the noise floor."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.untouched, self.target, self.noise) if name]
+
+
+class ScenarioEntry(FrozenModel):
+    label: str
+    key: str
+    settings: dict[str, Any]
+    precision: Precision | None = None
+    """Of its training steps, if that was fixed before the sweep began. It is then part of the key."""
+
+
+class MethodEntry(FrozenModel):
+    label: str
+    type: str
+    searched: dict[str, str]
+    """For each searched option, its choices or range in words."""
+
+
+class Manifest(VersionedModel):
+    """The sweep as it was last started."""
+
+    id: str
+    name: str
+    scenarios: list[ScenarioEntry]
+    methods: list[MethodEntry]
+    metrics: dict[str, Metric]
+    roles: ReferenceRoles = Field(validation_alias="yardsticks", serialization_alias="yardsticks")
+    objectives: dict[str, Direction]
+    require: dict[str, Limit]
+    seeds: dict[Phase, list[int]]
+    resources: dict[str, Scalar] | None = None
+    """The sweep file's `resources`, which the first release did not store."""
+    adopted: set[str] = set()
+    """Records from before this start that fit the sweep as it is now."""
+
+    @field_serializer("adopted")
+    def _in_order(self, adopted: set[str]) -> list[str]:
+        return sorted(adopted)
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """What picks the winners. The objectives' order is part of it."""
+        return self.model_dump(include={"require"}) | {"order": list(self.objectives.items())}
+
+    def format_metrics(self, figures: Mapping[str, float], names: Iterable[str]) -> str:
+        """Those of the named metrics that `figures` has, as in "retention 0.920, seconds 3.10"."""
+        return ", ".join(f"{name} {self.metrics[name].text(figures[name])}" for name in names if name in figures)
+
+    def in_scenario(self, key: str, text: str) -> str:
+        """Return a message about a scenario, after that scenario's label if the sweep has several."""
+        label = next(entry.label for entry in self.scenarios if entry.key == key)
+        return f"{label}: {text}" if len(self.scenarios) > 1 else text
+
+    def precision_to_repeat(self, run: Record) -> str:
+        """The `resources.precision` with which another sweep trains as this run did, on the same reference models."""
+        if fixed := next(entry.precision for entry in self.scenarios if entry.key == run.scenario):
+            return fixed
+        if "precision" not in run.environment:
+            return "fp32"  # left to `auto`, a CPU might be given bf16
+        left_to_a_gpu = run.environment["device"] != "cpu" and (self.resources or {}).get("precision", "auto") == "auto"
+        return "auto" if left_to_a_gpu else str(run.environment["precision"])
+
+    def covers(self, record: Record) -> bool:
+        return record.manifest == self.id or record.id in self.adopted
+
+
+TABLE_FILES = "trials.csv", "summary.csv", "report.html", "tables.md", "tables.tex"
+TRIALS, SUMMARY, PAGE, MARKDOWN, LATEX = TABLE_FILES
+
+
+class SweepFolder:
+    """The layout of `<storage>/<name>/`."""
+
+    MANIFEST = "manifest.json"
+    IN_REQUEST = "search"
+    """The sweep's name in the folder that `lethe-ray unlearn` writes."""
+
+    def __init__(self, root: Folder) -> None:
+        self.root = root
+        self.records = root / "records"
+        self.weights = root / "weights"
+        self.checkpoints = root / "checkpoints"
+        self.tensorboard = root / "tensorboard"
+        self.best = root / "best"
+        self.explain = root / "explain"
+        self.audit = root / "audit"
+
+    def save(self, record: Record) -> None:
+        record.save(self.records, f"{record.id}.json")
+
+    def load(self, record_id: str) -> Record:
+        return Record.load(self.records, f"{record_id}.json")
+
+    def load_all(self) -> tuple[list[Record], list[CorruptFileError]]:
+        """Return the records, oldest first, and an error for each file that cannot be read."""
+        records, errors = [], []
+        for name in self.records.files():
+            if name.endswith(".json") and not name.startswith("."):
+                try:
+                    records.append(Record.load(self.records, name))
+                except CorruptFileError as error:
+                    errors.append(error)
+        return sorted({record.id: record for record in records}.values(), key=lambda run: run.finished_at), errors
+
+    def load_manifest(self) -> Manifest | None:
+        return Manifest.load(self.root, self.MANIFEST) if self.root.exists(self.MANIFEST) else None
+
+    @staticmethod
+    def weights_name(record_id: str) -> str:
+        return f"{record_id}.safetensors"

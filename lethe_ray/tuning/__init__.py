@@ -1,0 +1,1 @@
+"""Decides what runs and what wins: the Optuna studies, the order of jobs, retries, fronts and winners."""

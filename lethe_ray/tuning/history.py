@@ -1,0 +1,71 @@
+"""Sorts the records already in a sweep's folder into those that fit the sweep as it is now, and those that do not."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+from lethe_ray.config.plan import Plan
+from lethe_ray.errors import CorruptFileError
+from lethe_ray.storage.records import TABLE_FILES, Manifest, Record, SweepFolder
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class History:
+    adopted: list[Record]
+    set_aside: list[Record]
+    supersedes: bool
+    """Whether the tables now in the folder show results that the next ones will not."""
+    carried_over: dict[str, int] = field(default_factory=dict)
+    """For each method whose search space has changed, how many of its earlier trials lie in the new one."""
+
+    @classmethod
+    def read(cls, plan: Plan, manifest: Manifest, records: list[Record]) -> "History":
+        scenarios = {entry.key for entry in manifest.scenarios}
+        method_specs = {(one.label, one.type.name, one.type.code): one for one in plan.method_specs}
+
+        def fits(record: Record) -> bool:
+            if record.scenario not in scenarios or record.seed not in manifest.seeds[record.phase]:
+                return False
+            if record.trial is None:
+                return True
+            method_spec = method_specs.get((record.method, record.type, record.code))
+            return method_spec is not None and method_spec.space.locate(record.params) is not None
+
+        adopted: list[Record] = []
+        set_aside: list[Record] = []
+        for record in records:
+            (adopted if fits(record) else set_aside).append(record)
+        try:
+            previous = plan.folder.load_manifest()
+        except CorruptFileError as error:
+            logger.warning("%s. It is written again.", error)
+            return cls(adopted, set_aside, supersedes=bool(set_aside))
+        if previous is None:
+            return cls(adopted, set_aside, supersedes=False)
+        carried_over = {
+            method.label: count
+            for method in manifest.methods
+            if method not in previous.methods
+            and (count := len({record.trial for record in adopted if record.method == method.label}))
+        }
+        reranked = bool(adopted) and previous.rules != manifest.rules
+        return cls(adopted, set_aside, reranked or any(map(previous.covers, set_aside)), carried_over)
+
+
+def archive(folder: SweepFolder) -> str:
+    """Moves the tables and exports to `earlier/<time>/`, and returns that place. Records stay where they are."""
+    stamp = name = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+    attempt = 1
+    while (folder.root / "earlier").exists(name):
+        attempt += 1
+        name = f"{stamp}-{attempt}"
+    target = folder.root / "earlier" / name
+    files = [file for file in TABLE_FILES if folder.root.exists(file)]
+    files += [f"{part}/{file}" for part in ("best", "explain", "audit") for file in (folder.root / part).files()]
+    for file in files:
+        target.write(file, folder.root.read(file))
+    for file in files:
+        folder.root.remove(file)
+    return target.location

@@ -1,0 +1,225 @@
+"""The units of work. Each is a plain function of its inputs, which every executor calls in the same way."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
+
+from lethe_ray.errors import CorruptFileError
+from lethe_ray.methods.method_type import MethodType
+from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
+from lethe_ray.storage import digest
+from lethe_ray.storage.records import SPLITS, Metrics, Phase, Precision, Record, SweepFolder, Value
+from lethe_ray.storage.references import ReferenceCache
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from lethe_ray.training.runtime import WorkerRuntime
+
+
+class Workload(Protocol):
+    """What a worker must know of a job's models: a scenario, or the inputs of an audit."""
+
+    @property
+    def precision(self) -> Precision | None: ...
+
+    def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]: ...
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """What all the jobs of a sweep share. It is sent to each worker once."""
+
+    scenarios: dict[str, Scenario]
+    """By key."""
+    folder: SweepFolder
+    cache: ReferenceCache
+    manifest: str
+
+    def workload(self, scenario: str) -> Workload:
+        return self.scenarios[scenario]
+
+
+@dataclass(frozen=True)
+class TrialConfig:
+    """One set of options for one method."""
+
+    label: str
+    type: MethodType
+    id: str
+    number: int
+    params: dict[str, Value]
+    epochs: int
+    data_parallel: bool
+
+
+def record_id(scenario: str, method: str, trial: str | None, phase: Phase, seed: int) -> str:
+    return digest([scenario, method, trial, phase, seed])
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    scenario: str
+    seed: int
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """The same for the same work, in any sweep and at any start."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    def epochs(self) -> int:
+        return 1
+
+    @property
+    def data_parallel(self) -> bool:
+        return False
+
+    def workers(self, most: int) -> int:
+        return most if self.data_parallel else 1
+
+    @abstractmethod
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        """Does the work and stores its result."""
+
+    def is_stored(self, context: JobContext) -> bool:
+        """Whether a worker that was lost had already finished it."""
+        return False
+
+
+@dataclass(frozen=True)
+class TrainReference(Job):
+    reference: Reference
+
+    @property
+    def id(self) -> str:
+        return self.reference.key
+
+    @property
+    def title(self) -> str:
+        return f"training {self.reference.name}" + ("" if self.reference.shared else f", seed {self.seed}")
+
+    @property
+    def epochs(self) -> int:
+        return self.reference.epochs
+
+    @property
+    def data_parallel(self) -> bool:
+        return self.reference.data_parallel
+
+    def is_stored(self, context: JobContext) -> bool:
+        with suppress(CorruptFileError):
+            entry = context.cache.entry(self.id)
+            return entry is not None and bool(entry.diverged or context.cache.load(self.id))
+        return False
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        context.scenarios[self.scenario].train_reference(self.reference.name, self.seed, context.cache, runtime)
+
+
+@dataclass(frozen=True)
+class MeasureReferences(Job):
+    phase: Phase
+    names: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        """By the first name, so that it stays the same if the noise floor's model is finished while this runs."""
+        return digest([self.scenario, self.phase, self.seed, self.names[0]])
+
+    @property
+    def title(self) -> str:
+        return f"measuring {', '.join(self.names)}, seed {self.seed}"
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        scenario = context.scenarios[self.scenario]
+        outcomes = scenario.measure_references(self.seed, SPLITS[self.phase], context.cache, runtime, self.names)
+        for name, outcome in outcomes.items():
+            context.folder.save(_record(self, self.phase, name, outcome, context, runtime))
+
+
+@dataclass(frozen=True)
+class RunMethod(Job):
+    phase: Phase
+    config: TrialConfig
+    measured: ByModel
+    keep_weights: bool
+    earlier_costs: Metrics
+    """Of a finished run that is repeated only for its weights. A new timing could hand the win to another trial."""
+
+    @property
+    def id(self) -> str:
+        return record_id(self.scenario, self.config.label, self.config.id, self.phase, self.seed)
+
+    @property
+    def title(self) -> str:
+        return f"{self.config.label} #{self.config.number}, {self.phase} seed {self.seed}"
+
+    @property
+    def epochs(self) -> int:
+        return self.config.epochs
+
+    @property
+    def data_parallel(self) -> bool:
+        return self.config.data_parallel
+
+    def is_stored(self, context: JobContext) -> bool:
+        folder = context.folder
+        with suppress(CorruptFileError, FileNotFoundError):
+            record = folder.load(self.id)
+            if record.manifest == context.manifest and record.status != "failed":
+                return not self.earlier_costs or folder.weights.exists(SweepFolder.weights_name(self.id))
+        return False
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        scenario = context.scenarios[self.scenario]
+        options = self.config.type.load().parse(self.config.params)
+        outcome = scenario.run(options, self.seed, SPLITS[self.phase], self.measured, context.cache, runtime)
+        if not runtime.distributed.is_main_process:
+            return
+        if outcome.status == "ok":
+            outcome = replace(outcome, metrics=outcome.metrics | self.earlier_costs)
+        if self.keep_weights and outcome.weights:
+            context.folder.weights.write(SweepFolder.weights_name(self.id), outcome.weights())
+        context.folder.save(self.record(outcome, context, runtime))
+
+    def record(self, outcome: Outcome, context: JobContext, runtime: WorkerRuntime | None = None) -> Record:
+        config = self.config
+        own = {
+            "type": config.type.name,
+            "code": config.type.code,
+            "trial": config.id,
+            "number": config.number,
+        }
+        record = _record(self, self.phase, config.label, outcome, context, runtime)
+        return record.model_copy(update=own | {"id": self.id, "params": config.params})
+
+
+def _record(
+    job: Job, phase: Phase, method: str, outcome: Outcome, context: JobContext, runtime: WorkerRuntime | None
+) -> Record:
+    return Record(
+        id=record_id(job.scenario, method, None, phase, job.seed),
+        manifest=context.manifest,
+        scenario=job.scenario,
+        method=method,
+        type=method,
+        phase=phase,
+        seed=job.seed,
+        status=outcome.status,
+        metrics=outcome.metrics,
+        curves=outcome.curves,
+        grids=outcome.grids,
+        caveats=outcome.caveats,
+        error=outcome.error,
+        finished_at=time.time(),
+        environment=runtime.describe() if runtime else {},
+    )

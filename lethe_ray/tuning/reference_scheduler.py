@@ -1,0 +1,105 @@
+"""What comes before a method can run on a seed: its reference models, trained and then measured."""
+
+import logging
+
+from lethe_ray.errors import CorruptFileError, last_line
+from lethe_ray.scenarios.base import Reference
+from lethe_ray.storage.records import Manifest, Metrics, Phase, Record
+from lethe_ray.tuning.jobs import Job, JobContext, MeasureReferences, TrainReference, record_id
+
+logger = logging.getLogger(__name__)
+
+
+class ReferenceScheduler:
+    def __init__(self, manifest: Manifest, context: JobContext, records: dict[str, Record]) -> None:
+        """`records` is the schedule's own, and gains the measurements."""
+        self.broken: dict[str, str] = {}
+        """Why a scenario, by key, has no reference models."""
+        self._manifest, self._context, self._records = manifest, context, records
+        self._noise = manifest.roles.noise
+        self._references = {
+            (key, seed): scenario.references(seed)
+            for key, scenario in context.scenarios.items()
+            for seeds in manifest.seeds.values()
+            for seed in seeds
+        }
+        self._trained: dict[str, bool] = {}
+        self._warned: set[str] = set()
+
+    def jobs(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
+        """Those that wait for nothing."""
+        untrained = self.untrained(scenario, seed)
+        keys, names = {one.key for one in untrained}, {one.name for one in untrained}
+        jobs: list[Job] = [TrainReference(scenario, seed, one) for one in untrained if keys.isdisjoint(one.needs)]
+        measurable = tuple(name for name in self._missing(scenario, phase, seed) if name not in names)
+        if measurable and names <= {self._noise} and scenario not in self.broken:
+            jobs.append(MeasureReferences(scenario, seed, phase, measurable))
+        return jobs
+
+    def is_ready(self, scenario: str, phase: Phase, seed: int) -> bool:
+        """Whether methods can run. Only the report needs the noise floor, so no worker stands idle for its model."""
+        lacking = {one.name for one in self.untrained(scenario, seed)} | set(self._missing(scenario, phase, seed))
+        return lacking <= {self._noise} and scenario not in self.broken
+
+    def measured(self, scenario: str, phase: Phase, seed: int) -> dict[str, Metrics]:
+        """What a method is judged against, once the seed is ready."""
+        ids = self._record_ids(scenario, phase, seed)
+        return {name: self._records[run].metrics for name, run in ids.items() if name != self._noise}
+
+    def unmeasured(self, *phases: Phase) -> list[tuple[str, Phase, int]]:
+        return [
+            (scenario, phase, seed)
+            for scenario in self._context.scenarios
+            for phase in phases
+            for seed in self._manifest.seeds[phase]
+            if scenario not in self.broken and self._missing(scenario, phase, seed)
+        ]
+
+    def untrained(self, scenario: str, seed: int) -> list[Reference]:
+        untrained = [one for one in self._references[scenario, seed] if not self._is_trained(scenario, one)]
+        return [] if scenario in self.broken else untrained
+
+    def finish(self, job: Job, error: str | None) -> None:
+        if error is not None:
+            logger.warning(error)
+            self._give_up(job, f"{job.title} failed: {last_line(error)}")
+        elif isinstance(job, TrainReference):
+            del self._trained[job.id]
+            if not self._is_trained(job.scenario, job.reference):
+                self._give_up(job, self.broken.get(job.scenario, f"{job.title} left no usable model in the storage"))
+        elif isinstance(job, MeasureReferences):
+            ids = self._record_ids(job.scenario, job.phase, job.seed)
+            self._records.update({ids[name]: self._context.folder.load(ids[name]) for name in job.names})
+            self._warn(job.scenario, [text for name in job.names for text in self._records[ids[name]].caveats])
+
+    def _warn(self, scenario: str, caveats: list[str]) -> None:
+        """Passes on what is wrong with a scenario's reference models, once, while the user can still stop the sweep."""
+        if caveats and scenario not in self._warned:
+            self._warned.add(scenario)
+            logger.warning("Warning: %s", self._manifest.in_scenario(scenario, " ".join(caveats)))
+
+    def _give_up(self, job: Job, reason: str) -> None:
+        """On the job's scenario, and on every other that shares the model which it was to train."""
+        sharing = {key for (key, _), needed in self._references.items() if any(one.key == job.id for one in needed)}
+        self.broken |= dict.fromkeys(sharing | {job.scenario}, reason)
+
+    def _is_trained(self, scenario: str, reference: Reference) -> bool:
+        if reference.key not in self._trained:
+            try:
+                entry = self._context.cache.entry(reference.key)
+                if entry is not None and entry.diverged:
+                    # Not remembered, because each scenario that shares this model has to hear of it.
+                    self.broken[scenario] = f"{reference.name} diverged: {entry.diverged}"
+                    return False
+                self._trained[reference.key] = entry is not None and bool(self._context.cache.load(reference.key))
+            except CorruptFileError as error:
+                logger.warning("%s. It will be trained again.", error)
+                self._trained[reference.key] = False
+        return self._trained[reference.key]
+
+    def _missing(self, scenario: str, phase: Phase, seed: int) -> list[str]:
+        """The yardsticks that have no record yet."""
+        return [name for name, run in self._record_ids(scenario, phase, seed).items() if run not in self._records]
+
+    def _record_ids(self, scenario: str, phase: Phase, seed: int) -> dict[str, str]:
+        return {name: record_id(scenario, name, None, phase, seed) for name in self._manifest.roles.names}

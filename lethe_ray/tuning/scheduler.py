@@ -1,0 +1,175 @@
+"""Decides which job runs next, from the plan and the records alone. Starting, resuming and extending are the same."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from lethe_ray.config.plan import Plan
+from lethe_ray.errors import counted
+from lethe_ray.scenarios.base import Outcome
+from lethe_ray.storage.records import Manifest, Metrics, Phase, Record, SweepFolder
+from lethe_ray.tuning.history import History
+from lethe_ray.tuning.jobs import Job, JobContext, RunMethod, TrialConfig, record_id
+from lethe_ray.tuning.method_search import MethodSearch
+from lethe_ray.tuning.queue import JobQueue
+from lethe_ray.tuning.reference_scheduler import ReferenceScheduler
+from lethe_ray.tuning.results import SweepResults
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What is not finished yet, the jobs in progress included."""
+
+    references: int
+    runs: int
+    epochs: float
+
+    def __str__(self) -> str:
+        return f"{counted(self.references, 'reference model')} and {counted(self.runs, 'run')}"
+
+
+class JobScheduler(JobQueue):
+    """The queue of a sweep: reference models first, then each method's search, then its winner's final seeds."""
+
+    def __init__(self, plan: Plan, manifest: Manifest, context: JobContext, history: History) -> None:
+        super().__init__(context)
+        self.manifest = manifest
+        self.records = {record.id: record for record in history.adopted}
+        self._references = ReferenceScheduler(manifest, context, self.records)
+        self.searches = {
+            (key, spec.label): MethodSearch(scenario, spec, plan.settings.search.sampler, manifest, history)
+            for key, scenario in context.scenarios.items()
+            for spec in plan.method_specs
+        }
+
+    @property
+    def results(self) -> SweepResults:
+        return SweepResults(self.manifest, self.records.values())
+
+    def title(self, job: Job) -> str:
+        return self.manifest.in_scenario(job.scenario, job.title)
+
+    @property
+    def broken(self) -> dict[str, str]:
+        return self._references.broken
+
+    def _collect(self, job: Job, error: str | None) -> Record | None:
+        if not isinstance(job, RunMethod):
+            self._references.finish(job, error)
+            return None
+        if error is not None and self._finished(job.id):
+            logger.warning("%s was repeated for its weights and failed, so it is not exported.\n%s", job.title, error)
+        elif error is not None:
+            self.context.folder.save(job.record(Outcome("failed", error=error), self.context))
+        record = self.records[job.id] = self.context.folder.load(job.id)
+        search = self.searches[job.scenario, record.method]
+        search.add(record)
+        if job.keep_weights and job.phase == "search":
+            self._drop_beaten_weights(search)
+        return record
+
+    def backlog(self) -> Backlog:
+        references: dict[str, int] = {}
+        measurements = 0
+        for scenario, _, seed in self._references.unmeasured("search", "final"):
+            references |= {one.key: one.epochs for one in self._references.untrained(scenario, seed)}
+            measurements += 1
+        runs, epochs = 0, 0.0
+        for search in self._live_searches():
+            count = search.unproposed * len(self.manifest.seeds["search"])
+            count += sum(len(search.missing_seeds(config, "search")) for config in search.open.values())
+            if not search.settled:
+                count += len(self.manifest.seeds["final"])
+            elif leader := search.leader:
+                count += len(search.missing_seeds(search.configs[leader.id], "final"))
+            runs += count
+            epochs += count * search.typical_epochs
+        return Backlog(len(references), runs, epochs + measurements + sum(references.values()))
+
+    def _pending(self) -> Iterator[Job]:
+        """Most urgent first. The final seeds' references come last, to fill the gaps while searches wait."""
+        for unmeasured in self._references.unmeasured("search"):
+            yield from self._references.jobs(*unmeasured)
+        for search in sorted(self._live_searches(), key=lambda search: len(search.configs)):
+            yield from self._confirmation(search) if search.settled else self._search(search)
+        for unmeasured in self._references.unmeasured("final"):
+            yield from self._references.jobs(*unmeasured)
+
+    def _search(self, search: MethodSearch) -> Iterator[Job]:
+        seeds = self.manifest.seeds["search"]
+        for seed in seeds:
+            yield from self._references.jobs(search.scenario, "search", seed)
+        if not all(self._references.is_ready(search.scenario, "search", seed) for seed in seeds):
+            return
+        for config in list(search.open.values()):
+            for seed in search.missing_seeds(config, "search"):
+                yield from self._run(search, config, "search", seed)
+        while search.unproposed and (proposed := search.propose()):
+            for seed in seeds:
+                yield from self._run(search, proposed, "search", seed)
+        if search.settled:
+            yield from self._confirmation(search)
+
+    def _confirmation(self, search: MethodSearch) -> Iterator[Job]:
+        winner = search.leader
+        if winner is None:
+            return
+        config = search.configs[winner.id]
+        for seed in search.missing_seeds(config, "final"):
+            yield from self._run(search, config, "final", seed)
+        exported = search.trial(winner.id).exported_run(self.manifest)  # anew, since runs may just have been copied
+        if exported and not self.context.folder.weights.exists(SweepFolder.weights_name(exported.id)):
+            yield from self._run(search, config, exported.phase, exported.seed)
+
+    def _run(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> list[Job]:
+        """What is left of the seed's groundwork, and then the method's run unless it has to wait for that."""
+        reference_jobs = self._references.jobs(search.scenario, phase, seed)
+        if not self._references.is_ready(search.scenario, phase, seed):
+            return reference_jobs
+        if self._shares_a_run(search, config, phase, seed):
+            return reference_jobs
+        measured = self._references.measured(search.scenario, phase, seed)
+        seeds = self.manifest.seeds
+        keep_weights = phase == "final" or (not seeds["final"] and seed == seeds["search"][0])
+        earlier = self._finished(record_id(search.scenario, config.label, config.id, phase, seed))
+        costs = {name: value for name, value in earlier.items() if self.manifest.metrics[name].cost}
+        return [*reference_jobs, RunMethod(search.scenario, seed, phase, config, measured, keep_weights, costs)]
+
+    def _shares_a_run(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> bool:
+        """Whether another label has this very run, or is at it. Its record is then copied, without the weights."""
+        own = record_id(search.scenario, config.label, config.id, phase, seed)
+        if own in self._issued or not search.lacks(config, phase, seed):
+            return False
+        for (scenario, label), other in self.searches.items():
+            if scenario == search.scenario and other is not search and config.id in other.configs:
+                twin = record_id(scenario, label, config.id, phase, seed)
+                if twin in self._running:
+                    return True
+                if twin in self.records and self.records[twin].status != "failed":
+                    place = {"id": own, "manifest": self.manifest.id, "finished_at": time.time()}
+                    names = {"method": config.label, "number": config.number}
+                    self.records[own] = self.records[twin].model_copy(update=place | names)
+                    self.context.folder.save(self.records[own])
+                    search.add(self.records[own])
+                    return True
+        return False
+
+    def _finished(self, run: str) -> Metrics:
+        """The figures of a run, if it has already gone well."""
+        return self.records[run].metrics if run in self.records else {}
+
+    def _live_searches(self) -> list[MethodSearch]:
+        return [search for search in self.searches.values() if search.scenario not in self.broken]
+
+    def _drop_beaten_weights(self, search: MethodSearch) -> None:
+        """With no final seeds any trial may be the one to export, until another beats it."""
+        weights = self.context.folder.weights
+        for name in weights.files():
+            if (run := self.records.get(PurePosixPath(name).stem)) and search.is_beaten(run):
+                weights.remove(name)
+                if run.id not in self._running:  # it leads after all if the leader is repeated and comes out worse
+                    self._issued.discard(run.id)

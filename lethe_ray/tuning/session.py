@@ -1,0 +1,58 @@
+"""One start of a sweep: what is stored already, and the scheduler of what is left."""
+
+import logging
+
+from lethe_ray.config.plan import Plan, Prepared
+from lethe_ray.storage import shortest
+from lethe_ray.storage.records import SweepFolder
+from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.tuning.export import Exports, export_winners
+from lethe_ray.tuning.history import History, archive
+from lethe_ray.tuning.jobs import JobContext
+from lethe_ray.tuning.precision import fix_precisions
+from lethe_ray.tuning.scheduler import JobScheduler
+
+logger = logging.getLogger(__name__)
+
+
+class Session:
+    """Making one reads the storage, and writes nothing to it. `on_this_cpu` says that its jobs will run here."""
+
+    def __init__(self, plan: Plan, prepared: Prepared, *, on_this_cpu: bool = False) -> None:
+        self.plan = plan
+        records, unreadable = plan.folder.load_all()
+        for error in unreadable:
+            logger.warning("%s. It is ignored, and its work is done again.", error)
+        scenarios, on_precision = fix_precisions(plan, prepared.scenarios, records, on_this_cpu=on_this_cpu)
+        self.notes = prepared.notes + on_precision
+        self.absent = [cell.label for cell in plan.cells if cell.label not in scenarios]
+        """The scenarios whose inputs a dry run did not find."""
+        manifest = plan.manifest(scenarios)
+        self.history = History.read(plan, manifest, records)
+        self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self.history.adopted}})
+        by_key = {scenario.key: scenario for scenario in scenarios.values()}
+        context = JobContext(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
+        self.scheduler = JobScheduler(plan, self.manifest, context, self.history)
+
+    def begin(self) -> None:
+        """Archive the tables that this start outdates, and store the manifest."""
+        folder = self.plan.folder
+        if self.history.supersedes:
+            logger.info("The earlier tables and exports are now in %s", shortest(archive(folder)))
+        folder.root.remove_partial_files()
+        self.scheduler.context.cache.tidy()
+        self.manifest.save(folder.root, SweepFolder.MANIFEST)
+
+    def export(self) -> Exports:
+        exports = export_winners(self.plan, self.scheduler.results, self.scheduler.context)
+        if self.scheduler.done:
+            self.scheduler.remove_checkpoints()
+        return exports
+
+    def problems(self) -> list[str]:
+        """Return why a scenario could not run."""
+        broken, entries = self.scheduler.broken, self.manifest.scenarios
+        absent = [f"the inputs of the scenario {label} are not there yet." for label in self.absent]
+        return absent + [
+            self.manifest.in_scenario(one.key, f"{broken[one.key]}.") for one in entries if one.key in broken
+        ]

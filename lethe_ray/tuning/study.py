@@ -1,0 +1,116 @@
+"""One Optuna study, kept in memory only: it is rebuilt from the records at every start."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.trial import TrialState
+
+from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
+from lethe_ray.storage import digest
+from lethe_ray.storage.records import Direction, Limit, Status, Value, as_scalar
+
+_REPEATS_BEFORE_LISTING = 10
+_REPEATS_BEFORE_GIVING_UP = 1000
+
+
+class Study:
+    """Proposes points, none of them twice, starting with the method's defaults."""
+
+    def __init__(
+        self,
+        space: Space,
+        sampler: str,
+        budget: int,
+        objectives: Mapping[str, Direction],
+        require: Mapping[str, Limit],
+        seed: int,
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._space = space
+        self._objectives = objectives
+        self._require = require
+        self._enumerates = sampler == "grid"
+        self._unlisted = iter(space.grid() if space.size <= MAX_GRID else ())
+        self._distributions = {name: _distribution(dimension) for name, dimension in space.searched.items()}
+        self._asked: dict[str, optuna.Trial | None] = {}
+        self.optuna = optuna.create_study(
+            sampler=_sampler(sampler, budget, len(space.searched), seed),
+            directions=["minimize" if way == "min" else "maximize" for way in objectives.values()],
+        )
+
+    def ask(self) -> Point | None:
+        """`None` once the space has no new point to give."""
+        default = self._space.default_point()
+        if default is not None and digest(default) not in self._asked:
+            return self.add(default)
+        listable = self._space.size <= MAX_GRID
+        for _ in range(0 if self._enumerates else _REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
+            trial = self.optuna.ask(self._distributions)
+            point: Point = {name: _tidy(self._space.searched[name], value) for name, value in trial.params.items()}
+            if digest(point) not in self._asked:
+                self._asked[digest(point)] = trial
+                return point
+            self.optuna.tell(trial, state=TrialState.FAIL)
+        return next((self.add(point) for point in self._unlisted if digest(point) not in self._asked), None)
+
+    def add(self, point: Point) -> Point:
+        """Takes on a point that the sampler did not choose, such as one from an earlier start."""
+        trial = None
+        if not self._enumerates:
+            self.optuna.enqueue_trial({name: as_scalar(value) for name, value in point.items()})
+            trial = self.optuna.ask(self._distributions)
+            if isinstance(self.optuna.sampler, NSGAIISampler):
+                # Without a generation, NSGA-II would not breed from this trial.
+                self.optuna.sampler.get_trial_generation(self.optuna, self.optuna.get_trials(deepcopy=False)[-1])
+        self._asked[digest(point)] = trial
+        return point
+
+    def tell(self, point: Point, status: Status, metrics: Mapping[str, float]) -> None:
+        trial = self._asked[digest(point)]
+        if trial is None:
+            return
+        if status == "failed":
+            self.optuna.tell(trial, state=TrialState.FAIL)
+            return
+        # A diverged trial is told as the worst possible, so that the sampler learns to keep away from it.
+        for name, limit in self._require.items():
+            trial.set_constraint(name, limit.excess(metrics[name]) if name in metrics else math.inf)
+        worst = {"min": math.inf, "max": -math.inf}
+        self.optuna.tell(trial, [metrics.get(name, worst[way]) for name, way in self._objectives.items()])
+
+
+def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
+    # Optuna's own 10 random trials and population of 50 would make a small budget a purely random search.
+    if name == "tpe":
+        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // 3)))
+    if name == "nsga2":
+        # With its default crossover and mutation, NSGA-II over a single option is exactly random search.
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return NSGAIISampler(
+                seed=seed,
+                population_size=min(50, max(4, budget // 4)),
+                crossover=optuna.samplers.nsgaii.BLXAlphaCrossover(),
+                mutation_prob=1 / max(4, dimensions),
+            )
+    return RandomSampler(seed=seed)
+
+
+def _distribution(dimension: Choice | Range) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution([as_scalar(value) for value in dimension.values])
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), dimension.log, int(dimension.step or 1))
+    return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
+
+
+def _tidy(dimension: Choice | Range, value: float) -> Value:
+    """Removes floating-point dust from a stepped value, and keeps any value inside its range."""
+    if isinstance(dimension, Choice):
+        return next(choice for choice in dimension if as_scalar(choice) == value)
+    if dimension.step is not None:
+        return dimension.at(round(dimension.steps_to(value)))
+    return min(max(float(value), dimension.low), dimension.high)

@@ -1,0 +1,128 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import timm
+import torch
+from deletions import NAMES, PIXELS, checksums, make_request, path_of
+from PIL import Image
+from support import run_here
+
+from lethe_ray.cli import main
+from lethe_ray.config.raw import RawConfig
+from lethe_ray.data import cache
+
+ONLY_FT = "--set", "methods={ft: {optimizer: adamw, schedule: cosine, lr: 0.02, epochs: 10, batch_size: 32}}"
+
+
+def arguments(root, *more):
+    paths = {"model": "model", "data": "images", "forget": "delete.txt", "out": "out"}
+    return ["unlearn", *(f"--{option}={root / name}" for option, name in paths.items()), *more]
+
+
+def test_a_request_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp_path, capsys):
+    make_request(tmp_path)
+    out, given = tmp_path / "out", checksums(tmp_path / "images", tmp_path / "model")
+    line = arguments(tmp_path, "--trials", "3", "--max-accuracy-drop", "5")
+    on_disk = os.environ | {cache.LIMIT_VARIABLE: "1"}
+    script = "import sys; from lethe_ray.cli import main; sys.exit(main())"
+    result = subprocess.run(
+        [sys.executable, "-c", script, *line], capture_output=True, text=True, check=False, env=on_disk
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "should take about" in result.stdout
+    receipt = json.loads((out / "receipt.json").read_text())
+    assert receipt["weights_before"] == {"model.safetensors": given[tmp_path / "model/model.safetensors"]}
+    assert receipt["weights_after"] == {"model.safetensors": checksums(out)[out / "model/model.safetensors"]}
+    assert {file["path"]: file["sha256"] for file in receipt["forgotten"]} == {
+        path_of(row): given[tmp_path / "images" / path_of(row)] for row in range(60)
+    }
+    model = timm.create_model(f"local-dir:{out}/model", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    for figure, paths in (("test_acc", receipt["test_images"]), ("forget_acc", list(map(path_of, range(60))))):
+        guesses = model(torch.stack([transform(Image.open(tmp_path / "images" / path)) for path in paths])).argmax(1)
+        right = sum(NAMES[guess] == path.split("/")[1] for guess, path in zip(guesses, paths, strict=True))
+        assert 100 * right / len(paths) == pytest.approx(receipt["after"][figure])
+    assert receipt["after"]["holdout_gap"] < receipt["before"]["holdout_gap"]
+    assert set(pd.read_csv(out / "search/summary.csv").method) == {"original", "ft", "salun", "ga_ft", "lethevit"}
+    page = (out / "report.html").read_text()
+    assert ("&lt;b&gt;three" in page, "<b>three" in page, "not a guarantee" in page) == (True, False, True)
+    assert checksums(tmp_path / "images", tmp_path / "model") == given
+    kept = b"".join(path.read_bytes() for path in checksums(out, cache.cache_folder()))
+    assert PIXELS[0].tobytes() not in kept
+    assert (tmp_path / "images" / path_of(0)).read_bytes() not in kept
+
+    assert main(["sweep", str(out / "sweep.yaml")]) == 0
+    assert "Nothing is left to train" in capsys.readouterr().out
+    assert (main(line), json.loads((out / "receipt.json").read_text())) == (0, receipt)
+    assert main(["explain", str(out)]) == 2
+    assert main(["audit", str(out), "--relearn-epochs", "0"]) == 0
+    assert "U-LiRA and Retrain need the recipe" in capsys.readouterr().out
+    assert set(pd.read_csv(out / "search/audit/files.csv").image) == set(map(path_of, range(60)))
+
+    (tmp_path / "delete.txt").write_text(path_of(99))
+    assert main(line) == 2
+    assert f"To add to those deletions, start from the model in {out}/model" in capsys.readouterr().err
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """The jobs run in this process first, so that the command finds them done."""
+    from lethe_ray.deletion import command
+
+    def run(document, **options):
+        run_here(RawConfig.read(document.values).values)
+        return real(document, **options)
+
+    real = command.run_document
+    monkeypatch.setattr(command, "run_document", run)
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_no_model_is_exported_unless_it_improves_within_the_limit_and_an_earlier_one_is_kept(tmp_path, capsys):
+    make_request(tmp_path)
+    out = tmp_path / "out"
+    assert main(arguments(tmp_path, "--set", "methods={ft: {lr: 1e-12, epochs: 1}}")) == 1
+    assert "No trial improves on doing nothing" in capsys.readouterr().out
+    assert main(arguments(tmp_path, "--max-accuracy-drop", "20", *ONLY_FT)) == 0
+    first = (out / "model/model.safetensors").read_bytes()
+    assert main(arguments(tmp_path, *ONLY_FT, "search.require.accuracy_drop.max=-30")) == 1
+    assert "The least loss of accuracy among them is" in capsys.readouterr().out
+    assert sorted(path.name for path in out.iterdir()) == ["earlier", "report.html", "search", "sweep.yaml"]
+    assert [path.read_bytes() for path in out.glob("earlier/*/model/model.safetensors")] == [first]
+    assert "No model is exported." in (out / "report.html").read_text()
+
+
+def in_another_order(root):
+    config = json.loads((root / "model/config.json").read_text())
+    (root / "model/config.json").write_text(json.dumps(config | {"label_names": None}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "more", "cause"),
+    [
+        (lambda root: (root / "delete.txt").write_text("x.png"), [], "x.png matches no image"),
+        (lambda root: (root / "delete.txt").unlink(), [], "delete.txt: there is no file"),
+        (lambda root: (root / "delete.txt").write_text(path_of(600)), [], "nothing to forget"),
+        (lambda root: shutil.rmtree(root / "model"), [], "there is no such folder"),
+        (lambda root: (root / "model/model.safetensors").write_text("x"), [], "model.safetensors"),
+        (in_another_order, [], "seem to be in another order"),
+        (lambda root: None, ["--out={}/images/out"], "overlaps"),
+        (lambda root: None, ["--out={}"], "overlaps"),
+        (lambda root: (root / "mine/model").mkdir(parents=True), ["--out={}/mine"], "already has a model of its own"),
+        (lambda root: None, ["--max-accuracy-drop=nan"], "use points from 0 to 100"),
+        (lambda root: None, ["--set", "methods.ft.lrr=1"], "Did you mean 'lr'"),
+        (lambda root: None, ["--set", "storage=x"], "unlearn relies on it"),
+    ],
+)
+def test_bad_input_is_exit_2_and_nothing_is_written(tmp_path, capsys, spoil, more, cause):
+    make_request(tmp_path)
+    spoil(tmp_path)
+    before = checksums(tmp_path)
+    assert main(arguments(tmp_path, *(one.format(tmp_path) for one in more))) == 2
+    assert cause in capsys.readouterr().err
+    assert checksums(tmp_path) == before
