@@ -40,7 +40,7 @@ MANIFEST = Manifest.model_validate(
         "scenarios": [{"label": "default", "key": "scenario", "settings": {}}],
         "methods": [{"label": name, "type": name, "searched": {"lr": "0 to 1"}} for name in METHODS],
         "metrics": describe_metrics("one_shot"),
-        "yardsticks": OneShotSpec.roles,
+        "roles": OneShotSpec.roles,
         "objectives": {"avg_gap": "min", "seconds": "min"},
         "require": {},
         "seeds": {"search": [0], "final": []},

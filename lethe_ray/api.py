@@ -64,7 +64,7 @@ def run_sweep(
     raw = RawConfig.read(sweep).apply(overrides)
     if storage is not None:
         raw.set("storage", os.fspath(storage))
-    plan = Plan.of(raw, check_paths=not dry_run)
+    plan = Plan.of(raw, need_paths=not dry_run)
     with raw.with_source_location():
         try:
             plan.folder.root.check_usable(write=not dry_run)

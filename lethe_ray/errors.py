@@ -72,10 +72,11 @@ class NotDownloadedYet(NotThereYet):
     """They are absent only because downloading is not allowed at this point."""
 
 
-def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str) -> None:
-    """Raise `NotThereYet` for this key unless the file or folder exists."""
+def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str | int) -> Path:
+    """Return the path, or raise `NotThereYet` for this key if there is no such file or folder."""
     if not (os.path.isfile if kind == "file" else os.path.isdir)(path):
         raise NotThereYet(key, f"there is no {kind} {path}. Correct the path.")
+    return Path(path)
 
 
 @contextmanager

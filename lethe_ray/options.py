@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar, Self, cast, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from lethe_ray.errors import BadValue, suggest
+from lethe_ray.errors import BadValue, Key, require_path, suggest
 
 
 def _refuse_truth_value(value: Any) -> Any:
@@ -29,6 +30,7 @@ BatchSize = Annotated[Integer, Field(ge=2, le=10**6)]
 """For a batch that mixes or compares samples, and so needs two."""
 Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
 
+Section = TypeVar("Section", bound="Options")
 _STRICTNESS = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
@@ -84,6 +86,31 @@ class Options(BaseModel):
                 return cast(type, kind)
             pending.extend(get_args(annotation))
         return None
+
+
+@dataclass(frozen=True)
+class InputPath:
+    """In a field's `Annotated`, this says that its value is a path, if it starts with `prefix`."""
+
+    kind: Literal["file", "folder"] | None
+    prefix: str = ""
+
+
+def map_paths(options: Section, change: Callable[[Key, InputPath, str], str], key: Key = ()) -> Section:
+    """Return a copy in which `change` has replaced every input path, in nested sections too."""
+    update: dict[str, Any] = {}
+    for name, field in type(options).model_fields.items():
+        if isinstance(value := getattr(options, name), Options):
+            update[name] = map_paths(value, change, (*key, name))
+        for mark in field.metadata:
+            if isinstance(mark, InputPath) and value and value.startswith(mark.prefix):
+                update[name] = mark.prefix + change((*key, name), mark, value.removeprefix(mark.prefix))
+    return options.model_copy(update=update)
+
+
+def check_paths(options: Options) -> None:
+    """Raise `NotThereYet` if an input path leads nowhere."""
+    map_paths(options, lambda key, mark, path: str(require_path(mark.kind, path, *key) if mark.kind else path))
 
 
 _WORDING = {

@@ -33,7 +33,7 @@ def run_plan(
                 return session, {}
             session.begin()
             with plan.cells[0].raw.with_source_location():
-                run_jobs(session.scheduler, executor, lease, quiet=quiet)
+                _run_jobs(session.scheduler, executor, lease, quiet=quiet)
             exports = session.export()
             if not quiet:
                 print_summary(make_console(), session.scheduler.results, plan.folder)
@@ -42,7 +42,7 @@ def run_plan(
         raise SweepError(f"the sweep stopped ({one_line(error)}). Run it again to go on from here.") from error
 
 
-def run_jobs(scheduler: JobScheduler, executor: Executor, lease: Lease, *, quiet: bool) -> None:
+def _run_jobs(scheduler: JobScheduler, executor: Executor, lease: Lease, *, quiet: bool) -> None:
     """Publish what has finished also when the sweep is stopped, without hiding what stopped it."""
     progress, publisher = Progress(scheduler), Publisher(scheduler)
     scheduler.listeners += [progress.on_event, publisher.on_event]

@@ -38,7 +38,7 @@ TESTS = [
     "tests/config/test_without_torch.py",
     "tests/config/test_space.py",  # optuna
     "tests/storage/test_lease.py",  # psutil
-    "tests/storage/test_records.py",  # the content keys of stored sweeps
+    "tests/test_records.py",  # the content keys of stored sweeps
     "tests/report",  # pandas, matplotlib, jinja2, tensorboard and rich
     "tests/explain",
     "tests/audit",  # scipy

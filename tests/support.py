@@ -20,7 +20,7 @@ from lethe_ray.executors.local import LocalExecutor
 from lethe_ray.executors.resources import ResourcePlan
 from lethe_ray.executors.worker import Worker
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.run import run_jobs
+from lethe_ray.report.publish import Publisher
 from lethe_ray.storage.lease import Lease
 from lethe_ray.tuning.session import Session
 
@@ -134,7 +134,9 @@ def run_here(sweep, *, stop_after=None, slots=1, use_gpu=False, on_this_cpu=Fals
     session.scheduler.listeners.append(stop_in_time)
     executor = LocalExecutor(resources) if slots == 1 else _Overlapping(slots)
     with suppress(_Stopped):
-        run_jobs(session.scheduler, executor, Lease(session.plan.folder.root), quiet=True)
+        if stop_after != 0:
+            executor.run(session.scheduler, Lease(session.plan.folder.root))
+    Publisher(session.scheduler).close()
     session.export()
     return session, done
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.errors import BadValue, InputError, suggest, under
+from lethe_ray.options import map_paths
 from lethe_ray.scenarios.base import ScenarioSpec
 from lethe_ray.scenarios.continual.spec import ContinualSpec
 from lethe_ray.scenarios.deletion.spec import DeletionSpec
@@ -81,4 +82,4 @@ def _scenario_spec(raw: RawConfig) -> ScenarioSpec:
         for title, other in SCENARIO_TYPES.items():
             if key in other.model_fields:
                 raise BadValue((key,), f"belongs to a scenario of type {title}. Remove it, or set scenario.type.")
-    return SCENARIO_TYPES[kind].parse(section).with_paths(lambda key, path: raw.locate(("scenario", *key), path))
+    return map_paths(SCENARIO_TYPES[kind].parse(section), lambda key, _, path: raw.locate(("scenario", *key), path))

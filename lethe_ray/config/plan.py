@@ -11,6 +11,7 @@ from lethe_ray.config.space import Space
 from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, suggest, under
 from lethe_ray.methods.method_type import MethodType, UnknownMethod
 from lethe_ray.methods.registry import BUILT_IN
+from lethe_ray.options import check_paths
 from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec
 from lethe_ray.storage import Folder, digest, file_name
 from lethe_ray.storage.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
@@ -42,7 +43,7 @@ class Plan:
     objectives: dict[str, Direction]
 
     @classmethod
-    def of(cls, raw: RawConfig, *, check_paths: bool = False, cells: list[MatrixCell] | None = None) -> "Plan":
+    def of(cls, raw: RawConfig, *, need_paths: bool = False, cells: list[MatrixCell] | None = None) -> "Plan":
         """Check the keys and values of a sweep file. `cells` are its scenarios, if they have been parsed already."""
         with raw.with_source_location():
             settings = Settings.parse(raw.values)
@@ -57,9 +58,9 @@ class Plan:
             objectives = _objectives(settings, cells)
             types = {label: str((entry or {}).get("type", label)) for label, entry in settings.methods.items()}
             specs = {label: _method_spec(label, kind, settings, raw) for label in types if types[label] in BUILT_IN}
-            for cell in cells if check_paths else ():
+            for cell in cells if need_paths else ():
                 with cell.with_source_location("scenario"):
-                    cell.spec.check_paths()
+                    check_paths(cell.spec)
             # A user's method comes last, since its module imports torch.
             method_specs = [specs.get(label) or _method_spec(label, kind, settings, raw) for label in types]
         return cls(name, storage, settings, cells, method_specs, objectives)

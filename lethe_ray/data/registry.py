@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
 
 from lethe_ray.data import formats
 from lethe_ray.data.arrays import Source
@@ -71,8 +70,5 @@ NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
     ),
 }
 
-PATH_SOURCES: Mapping[str, tuple[Literal["file", "folder"], Callable[[Path], Source]]] = {
-    "npz": ("file", formats.read_npz),
-    "folder": ("folder", read_folder),
-}
-"""By the key of `DataSpec`: what its path must be, and the reader."""
+PATH_SOURCES: Mapping[str, Callable[[Path], Source]] = {"npz": formats.read_npz, "folder": read_folder}
+"""By the field of `DataSpec` that holds the path."""

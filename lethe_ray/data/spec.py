@@ -4,12 +4,12 @@ import pickle
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -19,8 +19,8 @@ from lethe_ray.data.cache import cache_folder
 from lethe_ray.data.distribution import Distribution
 from lethe_ray.data.files import BadFiles
 from lethe_ray.data.registry import NAMED_SOURCES, PATH_SOURCES
-from lethe_ray.errors import BadValue, Key, one_line, require_path, suggest
-from lethe_ray.options import Count, Options
+from lethe_ray.errors import BadValue, one_line, suggest
+from lethe_ray.options import Count, InputPath, Options, check_paths
 from lethe_ray.storage import digest
 
 _UNREADABLE = (
@@ -38,9 +38,9 @@ _UNREADABLE = (
 
 class DataSpec(Options):
     name: str | None = None
-    root: str | None = None
-    npz: str | None = None
-    folder: str | None = None
+    root: Annotated[str | None, InputPath(None)] = None
+    npz: Annotated[str | None, InputPath("file")] = None
+    folder: Annotated[str | None, InputPath("folder")] = None
     train_size: Count | None = None
     test_size: Count | None = None
 
@@ -61,10 +61,6 @@ class DataSpec(Options):
     def class_count(self) -> int | None:
         """Of a named data set, which need not be there yet."""
         return getattr(NAMED_SOURCES[self.name], "classes", 10) if self.name else None
-
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        paths = {key: locate(("data", key), path) for key in ("root", *PATH_SOURCES) if (path := getattr(self, key))}
-        return self.model_copy(update=paths)
 
     def open(self, *, download: bool) -> "Selection":
         """Finds the data and reads its labels. Only a data set without a `root` is ever downloaded."""
@@ -91,25 +87,14 @@ class DataSpec(Options):
                 "Replace the files with the official ones.",
             ) from error
 
-    def check_paths(self) -> None:
-        """Raise `NotThereYet` if a path leads nowhere. It reads no data."""
-        if self.name is None:
-            require_path(PATH_SOURCES[self._key][0], getattr(self, self._key), self._key)
-        elif (
-            self.root
-            and isinstance(source := NAMED_SOURCES[self.name], Distribution)
-            and not source.find(Path(self.root))
-        ):
-            source.open(self.name, self.root, download=False)  # raises, and says where to put the files
-
     @property
     def _key(self) -> str:
         return next(key for key in ("name", *PATH_SOURCES) if getattr(self, key) is not None)
 
     def _source(self, download: bool) -> Source:
-        self.check_paths()
         if self.name is None:
-            return PATH_SOURCES[self._key][1](Path(getattr(self, self._key)))
+            check_paths(self)
+            return PATH_SOURCES[self._key](Path(getattr(self, self._key)))
         source = NAMED_SOURCES[self.name]
         return source.open(self.name, self.root, download=download) if isinstance(source, Distribution) else source()
 

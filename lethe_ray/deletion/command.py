@@ -20,6 +20,7 @@ from lethe_ray.executors import executor_for
 from lethe_ray.executors.resources import Node, ResourcePlan
 from lethe_ray.methods.one_shot.masks import maskable_grid
 from lethe_ray.models.spec import LEDGER
+from lethe_ray.options import check_paths
 from lethe_ray.report.html import environment
 from lethe_ray.report.verdict import reference_warnings
 from lethe_ray.run import run_plan
@@ -45,7 +46,7 @@ def unlearn(request: DeletionRequest) -> bool:
         assert isinstance(spec, DeletionSpec)
         out.check_free(Path(given) for given in (spec.data.folder, spec.model.folder or spec.model.checkpoint) if given)
         with under("scenario"):
-            spec.check_paths()
+            check_paths(spec)
             scenario, inventory = spec.prepare(inputs), spec.inventory(inputs)
     out.check_same_request(scenario.key)
     preflight = Preflight.run(scenario)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,9 @@ from numpy.typing import NDArray
 from lethe_ray.data.arrays import Integers
 from lethe_ray.evaluation.metric_set import MetricSet
 from lethe_ray.evaluation.mia import Attack, Confidences
+from lethe_ray.lazy import Tensor
 from lethe_ray.storage.records import Metric, Metrics
 from lethe_ray.training.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 PARTS = ("forget", "retain", "test")
 ORIGINAL, RETRAIN, RETRAIN_AGAIN = "original", "retrain", "retrain_again"

@@ -4,11 +4,11 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Literal
 
 from lethe_ray.config.settings import Resources
 from lethe_ray.errors import BadValue, counted
+from lethe_ray.lazy import torch
 from lethe_ray.storage.records import Precision
 
 
@@ -20,7 +20,7 @@ class Node:
     @classmethod
     def here(cls, *, count_gpus: bool = True) -> "Node":
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return cls(cores, import_module("torch").cuda.device_count() if count_gpus else 0)
+        return cls(cores, torch.cuda.device_count() if count_gpus else 0)
 
 
 @dataclass(frozen=True)

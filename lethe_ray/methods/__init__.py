@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lethe_ray.methods import lazy
 from lethe_ray.methods.continual.base import ContinualMethod, Learner, ReplayMethod
 from lethe_ray.methods.continual.setting import Setting
 from lethe_ray.methods.one_shot.base import OneShotMethod
@@ -12,12 +11,7 @@ from lethe_ray.options import Count, NonNegative, Positive, Share
 from lethe_ray.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from lethe_ray.data.images import Batch, ImageBatch, ImageSet
-    from lethe_ray.data.mixture import Mixture
-    from lethe_ray.methods.one_shot.context import OneShotContext
-    from lethe_ray.models.classifier import Classifier
-    from lethe_ray.training.context import Context
-    from lethe_ray.training.loop import ByEpoch, fit, fit_images, predict
+    from lethe_ray.methods.toolkit import *  # noqa: F403
 
 __all__ = [
     "Batch",
@@ -67,4 +61,4 @@ def __getattr__(name: str) -> Any:
     """Import the names that need torch on first use."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return lazy.load(name)
+    return getattr(import_module("lethe_ray.methods.toolkit"), name)

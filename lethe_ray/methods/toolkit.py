@@ -1,9 +1,4 @@
-"""All that methods use and that needs torch. Importing this takes seconds, so they reach it through `lazy`."""
-
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
+"""The parts of the package that methods use and that import torch. The built-in ones reach them through `lazy`."""
 
 from lethe_ray.data.images import Batch, ImageBatch, ImageSet
 from lethe_ray.data.mixture import Mixture

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from lethe_ray.errors import BadValue, Key, require_path
-from lethe_ray.options import Integer, Number, Options, Positive
+from lethe_ray.errors import BadValue
+from lethe_ray.options import InputPath, Integer, Number, Options, Positive
 
 if TYPE_CHECKING:
     from lethe_ray.models.classifier import Classifier, ModelFactory
@@ -30,8 +29,8 @@ def _names_weights(given: dict[str, Any]) -> bool:
 
 
 class ModelSpec(Options):
-    name: str = Field(min_length=1)
-    checkpoint: Annotated[str, Field(min_length=1)] | None = None
+    name: Annotated[str, InputPath("folder", LOCAL)] = Field(min_length=1)
+    checkpoint: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
     pretrained: bool = Field(default_factory=_names_weights)
     args: dict[str, JsonValue] = {}
     input_size: Annotated[Integer, Field(ge=1, le=2048)] | None = None
@@ -54,21 +53,9 @@ class ModelSpec(Options):
             raise BadValue(("checkpoint",), "has no effect where pretrained is false. Remove one of them.")
         return self
 
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        paths = {"checkpoint": locate(("model", "checkpoint"), self.checkpoint)} if self.checkpoint else {}
-        if self.name.startswith(LOCAL):
-            paths["name"] = LOCAL + locate(("model", "name"), self.name.removeprefix(LOCAL))
-        return self.model_copy(update=paths)
-
     @property
     def folder(self) -> Path | None:
         return Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
-
-    def check_paths(self) -> None:
-        if self.checkpoint:
-            require_path("file", self.checkpoint, "checkpoint")
-        if self.folder:
-            require_path("folder", self.folder, "name")
 
     def meta_model(self, *, download: bool = False) -> Classifier:
         """Return the model without memory behind its tensors, which is enough to check shapes."""

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from lethe_ray.data.arrays import Images, Integers
 from lethe_ray.data.spec import DataSpec, Selection
-from lethe_ray.errors import Key, show, under
+from lethe_ray.errors import show, under
 from lethe_ray.evaluation.registry import describe_metrics
+from lethe_ray.lazy import nn
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import MethodOptions, Options
 from lethe_ray.storage.records import (
@@ -29,8 +30,6 @@ from lethe_ray.storage.records import (
 from lethe_ray.storage.references import ReferenceCache
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from lethe_ray.models.classifier import Classifier
     from lethe_ray.training.runtime import WorkerRuntime
 
@@ -156,14 +155,6 @@ class ScenarioSpec(Options):
     def unmeasured(self) -> Mapping[str, str]:
         """The metrics that this scenario's runs will not have, each with the reason."""
         return {}
-
-    @abstractmethod
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        """A copy in which `locate` has made every input path absolute."""
-
-    @abstractmethod
-    def check_paths(self) -> None:
-        """Raise `NotThereYet` if an input path leads nowhere. It reads no data and needs no torch."""
 
     @abstractmethod
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:

@@ -12,14 +12,14 @@ from lethe_ray.data.arrays import Integers, class_number, validation_rows
 from lethe_ray.data.matching import Names
 from lethe_ray.data.spec import Selection
 from lethe_ray.errors import BadValue, listed, under
-from lethe_ray.options import Number, Options
+from lethe_ray.options import InputPath, Number, Options
 from lethe_ray.training.seeds import derive_seed
 
 
 class ForgetSpec(Options):
     fraction: Number | None = None
     classes: Annotated[list[Any], Field(min_length=1)] | None = None
-    file: Annotated[str, Field(min_length=1)] | None = None
+    file: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
 
     @field_validator("fraction")
     @classmethod

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import fsspec
-from botocore import exceptions
 
 from lethe_ray.errors import InputError, StorageError, one_line
 
@@ -17,7 +16,6 @@ ADDRESS_VARIABLES = "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AW
 """They say where the storage is, and hold no secret."""
 OUTAGE_VARIABLE = "LETHE_RAY_OUTAGE_SECONDS"
 _BRIEF_RETRY_SECONDS = 2
-_NO_CREDENTIALS = exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.CredentialRetrievalError
 
 
 class Bucket:
@@ -86,11 +84,11 @@ class Bucket:
             raise InputError(f"{error}. {self._advice(error.__cause__)}") from error
 
     def _advice(self, error: BaseException | None) -> str:
-        if _status(error) == 404 or isinstance(error, exceptions.ParamValidationError):
+        if _status(error) == 404 or _is_malformed(error):
             return f"There is no bucket {self._bucket}. Create it, or correct its name."
         if _status(error) in (401, 403):
             return "The server refused these credentials. Check them, and that they may list, read, write and delete."
-        if isinstance(error, _NO_CREDENTIALS):
+        if _lacks_credentials(error):
             return "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or an instance role."
         return "Check the address, the network and AWS_ENDPOINT_URL."
 
@@ -135,15 +133,27 @@ def _status(error: BaseException | None) -> Any:
     return _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
+def _lacks_credentials(error: BaseException | None) -> bool:
+    from botocore.exceptions import CredentialRetrievalError, NoCredentialsError, PartialCredentialsError
+
+    return isinstance(error, NoCredentialsError | PartialCredentialsError | CredentialRetrievalError)
+
+
+def _is_malformed(error: BaseException | None) -> bool:
+    from botocore.exceptions import ParamValidationError
+
+    return isinstance(error, ParamValidationError)
+
+
 def _may_be_credentials(error: Exception) -> bool:
     """They were not found, or have been replaced since. S3 answers an expired token with 400."""
-    return isinstance(error, _NO_CREDENTIALS) or _status(error) in (400, 401, 403)
+    return _lacks_credentials(error) or _status(error) in (400, 401, 403)
 
 
 def _may_pass(error: Exception) -> bool:
     status = _status(error)
     if status is None:
-        return not isinstance(error, ValueError | TypeError | exceptions.ParamValidationError)
+        return not (isinstance(error, ValueError | TypeError) or _is_malformed(error))
     return (
         status >= 500 or status in (408, 409, 429) or _response(error).get("Error", {}).get("Code") == "RequestTimeout"
     )

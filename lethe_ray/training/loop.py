@@ -102,17 +102,17 @@ def fit(
 
 @contextmanager
 def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that sets a step's learning rates. The groups get theirs back at the end, for a later `fit`."""
+    """Yield a function that sets a step's learning rates. Groups get their own back at the end, for a later `fit`."""
     given = [float(group["lr"]) for group in optimizer.param_groups]
-    factors = [lr / recipe.lr if len(set(given)) > 1 else 1 for lr in given]
+    own = len(set(given)) > 1
+    factors = [lr / recipe.lr if own else 1 for lr in given]
 
     def assign(learning_rates: Iterable[float]) -> None:
         for group, lr in zip(optimizer.param_groups, learning_rates, strict=False):
             group["lr"] = lr
 
-    try:
-        yield lambda step: assign(factor * recipe.rate(step, steps) for factor in factors)
-    finally:
+    yield lambda step: assign(factor * recipe.rate(step, steps) for factor in factors)
+    if own:
         assign(given)
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from lethe_ray.lazy import torch
 from lethe_ray.options import Count, NonNegative, Options, Positive, Share
-
-if TYPE_CHECKING:
-    import torch
 
 INFERENCE_BATCH = 256
 OptimizerName = Literal["sgd", "adam", "adamw"]

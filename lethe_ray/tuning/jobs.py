@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from lethe_ray.errors import CorruptFileError
+from lethe_ray.lazy import nn
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
 from lethe_ray.storage import digest
@@ -16,8 +17,6 @@ from lethe_ray.storage.records import SPLITS, Metrics, Phase, Precision, Record,
 from lethe_ray.storage.references import ReferenceCache
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from lethe_ray.training.runtime import WorkerRuntime
 
 

@@ -82,11 +82,11 @@ def file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("old", "new", "subject", "fix"), REFUSALS, ids=[case[1][:30] for case in REFUSALS])
-def test_bad_input_is_one_line_with_file_key_value_and_fix(file, capsys, old, new, loaded, fix):
+def test_bad_input_is_one_line_with_file_key_value_and_fix(file, capsys, old, new, subject, fix):
     file.write_text(FILE.replace(old, new, 1))
     assert main(["sweep", "sweep.yaml"]) == 2
     (message,) = capsys.readouterr().err.splitlines()
-    assert message.startswith(f"error: sweep.yaml{loaded}")
+    assert message.startswith(f"error: sweep.yaml{subject}")
     assert fix in message
     assert list(file.parent.iterdir()) == [file]
 

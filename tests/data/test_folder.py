@@ -108,7 +108,7 @@ def test_an_instance_is_forgotten_from_class_folders_and_its_name_stays_text(ins
     sweep = tiny_sweep(tmp_path / "runs", f"scenario.data={{folder: {instances}}}", "methods={ft: {epochs: 1}}")
     sweep["matrix"] = {"scenario.forget": [{"classes": [f"x{name}"]} for name in NAMES[:2]]}
     session, _ = run_here(sweep)
-    dataset = next(iter(session.scheduler.workshop.scenarios.values())).dataset
+    dataset = next(iter(session.scheduler.context.scenarios.values())).dataset
     assert (np.bincount(dataset.test.labels).tolist(), len({*dataset.train.ids, *dataset.test.ids})) == ([4] * 3, 60)
     splits = [json.loads(file.read_text()) for file in (tmp_path / "runs/tiny/best").glob("*/ft/split.json")]
     assert sorted({name.split("/")[0] for name in split["forget"]}.pop() for split in splits) == sorted(

@@ -10,10 +10,8 @@ import timm
 import torch
 from deletions import NAMES, PIXELS, checksums, make_request, path_of
 from PIL import Image
-from support import run_here
 
 from lethe_ray.cli import main
-from lethe_ray.config.raw import RawConfig
 from lethe_ray.data import cache
 
 ONLY_FT = "--set", "methods={ft: {optimizer: adamw, schedule: cosine, lr: 0.02, epochs: 10, batch_size: 32}}"
@@ -69,28 +67,20 @@ def test_a_request_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp
     assert f"To add to those deletions, start from the model in {out}/model" in capsys.readouterr().err
 
 
-@pytest.fixture
-def without_ray(monkeypatch):
-    """The jobs run in this process first, so that the command finds them done."""
-    from lethe_ray.deletion import command
-
-    def run(document, **options):
-        run_here(RawConfig.read(document.values).values)
-        return real(document, **options)
-
-    real = command.run_document
-    monkeypatch.setattr(command, "run_document", run)
-
-
-@pytest.mark.usefixtures("without_ray")
 def test_no_model_is_exported_unless_it_improves_within_the_limit_and_an_earlier_one_is_kept(tmp_path, capsys):
     make_request(tmp_path)
     out = tmp_path / "out"
-    assert main(arguments(tmp_path, "--set", "methods={ft: {lr: 1e-12, epochs: 1}}")) == 1
+    assert (
+        main(arguments(tmp_path, "--set", "resources.runner=local", "--set", "methods={ft: {lr: 1e-12, epochs: 1}}"))
+        == 1
+    )
     assert "No trial improves on doing nothing" in capsys.readouterr().out
-    assert main(arguments(tmp_path, "--max-accuracy-drop", "20", *ONLY_FT)) == 0
+    assert main(arguments(tmp_path, "--set", "resources.runner=local", "--max-accuracy-drop", "20", *ONLY_FT)) == 0
     first = (out / "model/model.safetensors").read_bytes()
-    assert main(arguments(tmp_path, *ONLY_FT, "search.require.accuracy_drop.max=-30")) == 1
+    assert (
+        main(arguments(tmp_path, "--set", "resources.runner=local", *ONLY_FT, "search.require.accuracy_drop.max=-30"))
+        == 1
+    )
     assert "The least loss of accuracy among them is" in capsys.readouterr().out
     assert sorted(path.name for path in out.iterdir()) == ["earlier", "report.html", "search", "sweep.yaml"]
     assert [path.read_bytes() for path in out.glob("earlier/*/model/model.safetensors")] == [first]

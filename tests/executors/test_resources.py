@@ -10,7 +10,7 @@ from lethe_ray.executors.resources import Node, ResourcePlan
 
 
 @pytest.mark.parametrize(
-    ("resources", "nodes", "expected", "places"),
+    ("resources", "nodes", "expected", "max_workers"),
     [
         ({}, [Node(2, 0)], ResourcePlan("actor", 1, 0), 2),
         ({"gpus_per_trial": "auto"}, [Node(16, 2)], ResourcePlan("train", 1, 1), 2),

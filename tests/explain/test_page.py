@@ -24,11 +24,11 @@ def finished(tmp_path_factory):
     sweep = tiny_sweep(storage, "scenario.model.args.patch_size=2", "scenario.training.epochs=20", "search.trials=1")
     sweep["methods"][LABEL] = sweep["methods"].pop("ft") | {"type": "ft"}
     session, _ = run_here(sweep)
-    return storage / "tiny", session.scheduler.workshop
+    return storage / "tiny", session.scheduler.context
 
 
 def test_the_probe_starts_from_the_sweeps_figures_and_masks_every_image(finished, capsys, monkeypatch):
-    folder, workshop = finished
+    folder, context = finished
     monkeypatch.setattr(probe, "INFERENCE_BATCH", 32)
     assert main(["explain", str(folder)]) == 0
     assert "The paper's ratio 0.05 is left out: of 16 patches it selects none." in capsys.readouterr().out
@@ -37,10 +37,10 @@ def test_the_probe_starts_from_the_sweeps_figures_and_masks_every_image(finished
         (f, n) for f in ("zero", "gaussian") for n in (1, 3, 4)
     ]
     summary, columns = load_results(folder).summary.set_index("method"), ["test_acc", "forget_acc", "mia"]
-    (scenario,) = workshop.scenarios.values()
+    (scenario,) = context.scenarios.values()
     for name in ("retrain", "original"):
         assert table.loc[(name, "none", 0), columns].tolist() == pytest.approx(summary.loc[name, columns].tolist())
-        model = scenario.reference_model(name, 1, workshop.cache, WorkerRuntime()).eval()
+        model = scenario.reference_model(name, 1, context.cache, WorkerRuntime()).eval()
         for part, images in scenario.parts(1, "test", WorkerRuntime()).items():
             if part != "retain":
                 inputs = images.pixels / 255

@@ -46,7 +46,7 @@ def sweep_in(project, own="{type: 'mine:Shrink', factor: {values: [0.5, 0.9]}}")
 
 
 def methods_run(file):
-    return sorted(job.candidate.label for job in run_here(file)[1] if isinstance(job, RunMethod))
+    return sorted(job.config.label for job in run_here(file)[1] if isinstance(job, RunMethod))
 
 
 def own_gaps(project):
@@ -141,7 +141,11 @@ def test_a_point_that_its_own_rule_refuses_inside_a_range_fails_alone(project):
         ("{type: 'mine:Shrink'}", ("import torch", "exit(0)"), "mine.py:2: SystemExit: 0"),
         ("{type: 'mine:Shrink'}", ("import torch", "import unused"), "unused.py:1: ZeroDivisionError"),
         ("{type: 'mine:Shrink'}", ("def unlearn", "def unlean"), "Shrink does not define unlearn"),
-        ("{type: 'mine:Shrink'}", ("Positive = 0.9", "list[int] = []"), "the option factor must be a bool, int, float"),
+        (
+            "{type: 'mine:Shrink'}",
+            ("Positive = 0.9", "dict[str, int] = {}"),
+            "the option factor must be a bool, int, float",
+        ),
         ("{type: 'mine:Shrink'}", ("Shrink(OneShotMethod)", "Shrink"), "is no method. Subclass OneShotMethod"),
         (
             "{type: 'mine:Shrink'}",

@@ -11,8 +11,9 @@ from support import plan_of, run_here, tiny_sweep
 
 from lethe_ray import InputError, load_results, methods
 from lethe_ray.config.space import Space
-from lethe_ray.methods import OneShotMethod, toolkit
+from lethe_ray.methods import toolkit
 from lethe_ray.methods.registry import BUILT_IN
+from lethe_ray.options import Options
 from lethe_ray.tuning.study import Study
 
 ZERO = """
@@ -49,8 +50,8 @@ def install(tmp_path, monkeypatch):
 
 def test_an_installed_package_adds_a_method_whose_list_options_are_searched_resumed_and_repeated(install, tmp_path):
     install("zeroing", "zero")
-    entry = "methods={zero: {tensors: {values: [[head.bias], [norm.bias, cls_token]]}}, fixed: {type: zero, tensors: [norm.bias]}}"
-    sweep = tiny_sweep(tmp_path, ONE_SEED, entry)
+    entry = "methods={zero: {tensors: {values: [[head.bias], [norm.bias, cls_token]]}}}"
+    sweep = tiny_sweep(tmp_path, ONE_SEED, entry, "methods.fixed={type: zero, tensors: [norm.bias]}")
     run_here(sweep)
     rows = load_results(tmp_path / "tiny").trials.dropna(subset="trial")
     assert sorted(rows["params/tensors"]) == ['["head.bias"]', '["norm.bias", "cls_token"]', '["norm.bias"]']
@@ -90,7 +91,7 @@ def test_a_name_is_suggested_cannot_be_claimed_twice_and_never_hides_a_built_in(
             plan_of(tiny_sweep("unused", f"methods={{{name}: {{}}}}"))
 
 
-class Sized(OneShotMethod):
+class Sized(Options):
     sizes: list[int] = [1]
 
 

@@ -104,12 +104,12 @@ def test_a_transformers_backbone_starts_a_one_shot_sweep_but_has_nothing_to_forg
         tmp_path, f"scenario.model={{name: '{name}', input_size: 8}}", "methods.ft=null", "search.trials=1"
     )
     session, _ = run_here(sweep)
-    (scenario,) = session.scheduler.workshop.scenarios.values()
+    (scenario,) = session.scheduler.context.scenarios.values()
     best, test = tmp_path / "tiny/best/lethevit", scenario.dataset.test
     images = [Image.fromarray(pixels[0]).convert("RGB") for pixels in test.pixels]
     inputs = transformers.AutoImageProcessor.from_pretrained(best)(images, return_tensors="pt")
     guesses = transformers.AutoModelForImageClassification.from_pretrained(best)(**inputs).logits.argmax(dim=1)
-    final = session.results.winner(scenario.key, "lethevit").in_phase("final")[0]
+    final = session.scheduler.results.winner(scenario.key, "lethevit").in_phase("final")[0]
     assert (guesses.numpy() == test.labels).sum() == final.metrics["test_acc"]
 
 

@@ -53,7 +53,7 @@ class Book:
             "scenarios": [{"label": "default", "key": "s", "settings": {}}],
             "methods": [{"label": label, "type": "ft", "searched": {"lr": "0 to 1"}} for label in labels],
             "metrics": describe_metrics("one_shot"),
-            "yardsticks": OneShotSpec.roles,
+            "roles": OneShotSpec.roles,
             "objectives": {"avg_gap": "min", "seconds": "min"},
             "require": {},
             "seeds": {"search": [0], "final": [1, 2]},

@@ -33,9 +33,7 @@ def test_a_running_tensorboard_follows_the_front_and_has_every_methods_columns(b
     objectives = {"avg_gap": "min", "seconds": "min", "test_acc": "max"}
     publish(book.results(objectives=objectives), folder, board)
     server = program.TensorBoard()
-    server.configure(
-        logdir=folder.tensorboard.location, runtime="127.0.0.1", port=0, reload_interval=1, load_fast="false"
-    )
+    server.configure(logdir=folder.tensorboard.location, host="127.0.0.1", port=0, reload_interval=1, load_fast="false")
     address = server.launch()
 
     def get(route, **query):

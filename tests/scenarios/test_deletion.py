@@ -96,7 +96,7 @@ def test_half_precision_weights_are_judged_as_they_will_be_stored(tmp_path):
     halved = {name: value.bfloat16() for name, value in safetensors.torch.load_file(file).items()}
     safetensors.torch.save_file(halved, file)
     session, _ = run_here(sweep | {"methods": {"ft": {"lr": 1e-12, "epochs": 1}}})
-    assert session.results.records[-1].caveats[0] == "it left the Original's weights as they were."
+    assert session.scheduler.results.records[-1].caveats[0] == "it left the Original's weights as they were."
     exported = safetensors.torch.load_file(tmp_path / "runs/tiny/best/ft/model.safetensors")
     assert all(value.dtype == halved[name].dtype and value.equal(halved[name]) for name, value in exported.items())
 

@@ -9,9 +9,9 @@ import torch
 from pydantic import field_validator
 from support import QUICK
 
-from lethe_ray import continual, one_shot
 from lethe_ray.cli import main
 from lethe_ray.methods import Learner, OneShotMethod, Recipe, check_method, fit_images
+from lethe_ray.methods.registry import BUILT_IN, built_in_methods
 from lethe_ray.storage import Folder
 from lethe_ray.storage.references import ReferenceCache
 
@@ -32,13 +32,13 @@ def test_the_worked_examples_pass(capsys, name):
     assert {line[:8] for line in capsys.readouterr().out.splitlines()} == {"ok      "}
 
 
-@pytest.mark.parametrize("name", one_shot.methods.METHODS)
+@pytest.mark.parametrize("name", built_in_methods(OneShotMethod))
 def test_our_one_shot_methods_pass(name):
-    assert check_method(one_shot.methods.METHODS[name], {"fisher_samples": 5} if name == "iu" else {"epochs": 3}) == []
+    assert check_method(BUILT_IN[name][0], {"fisher_samples": 5} if name == "iu" else {"epochs": 3}) == []
 
 
 def test_so_does_er():
-    assert check_method(continual.methods.METHODS["er"], QUICK["er"] | {"epochs": 2}) == []
+    assert check_method(BUILT_IN["er"][0], QUICK["er"] | {"epochs": 2}) == []
 
 
 class Sound(OneShotMethod, Recipe):

@@ -149,6 +149,7 @@ def test_auto_trains_uncompiled_and_says_why_where_compiling_fails(monkeypatch, 
     problem = compiler_problem.__wrapped__(torch.device("cpu"))
     monkeypatch.setattr("lethe_ray.training.speed.compiler_problem", lambda device: problem)
     gpu = torch.device("cuda")
+    caplog.clear()
     assert not Accelerator(SpeedSettings(), gpu).should_compile(build_model(), 10**6)
     assert [("Failed to find C compiler)" in note, "resources.compile" in note) for note in caplog.messages] == [
         (True, True)

@@ -45,7 +45,7 @@ def precisions_in_the_table(folder):
 def as_in_format_1(folder):
     """Removes what a manifest may lack."""
     manifest = json.loads((folder / "manifest.json").read_text())
-    del manifest["speed"], manifest["scenarios"][0]["precision"]
+    del manifest["resources"], manifest["scenarios"][0]["precision"]
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
@@ -90,9 +90,7 @@ def test_a_sweep_that_began_in_bf16_stays_in_it_anywhere_and_so_do_its_repeat_an
 
     repeat = tmp_path / "tiny/best/ft/sweep.yaml"
     assert start(repeat, on_this_cpu=False)[:2] == (["bf16"], 1)
-    loaded = LoadedScenario.open(
-        *open_sweep(tmp_path / "tiny", print), session.manifest.scenarios[0], ["ft"], WorkerRuntime()
-    )
+    loaded = LoadedScenario.open(*open_sweep(tmp_path / "tiny"), session.manifest.scenarios[0], ["ft"], WorkerRuntime())
     assert (loaded.scenario.precision, list(loaded.winners)) == ("bf16", ["ft"])
 
 

@@ -16,20 +16,10 @@ from pydantic import Field
 
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import Diverged
+from lethe_ray.lazy import Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner, ReplayMethod
 from lethe_ray.methods.continual.setting import Paper, Setting
-from lethe_ray.methods.lazy import (
-    AnnealedMixture,
-    Annealing,
-    Batch,
-    Context,
-    GridMixture,
-    Mixture,
-    Tensor,
-    grid_of,
-    nn,
-    torch,
-)
+from lethe_ray.methods.lazy import AnnealedMixture, Annealing, Batch, Context, GridMixture, Mixture, grid_of
 from lethe_ray.options import Count, Integer, Number, Positive
 
 _CANDIDATES = 3

@@ -8,8 +8,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal, Protocol
 
 from lethe_ray.data.tasks import Tasks
+from lethe_ray.lazy import Tensor, nn
 from lethe_ray.methods.continual.setting import Paper, Setting
-from lethe_ray.methods.lazy import Batch, Context, Tensor, nn, outputs
+from lethe_ray.methods.lazy import Batch, Context, outputs
 from lethe_ray.options import BatchSize, Count, MethodOptions
 from lethe_ray.training.recipe import INFERENCE_BATCH
 

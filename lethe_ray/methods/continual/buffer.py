@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from lethe_ray.methods.lazy import Batch, Tensor, torch
+from lethe_ray.lazy import Tensor, torch
+from lethe_ray.methods.lazy import Batch
 
 
 class Reservoirs:

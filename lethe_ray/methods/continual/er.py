@@ -11,11 +11,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from lethe_ray.lazy import F, Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner, ReplayMethod
 from lethe_ray.methods.continual.buffer import Reservoirs
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
 from lethe_ray.methods.continual.setting import Setting
-from lethe_ray.methods.lazy import Batch, Context, F, Mixture, Tensor, nn, torch
+from lethe_ray.methods.lazy import Batch, Context, Mixture
 from lethe_ray.options import BatchSize, Integer, Positive
 from lethe_ray.training.recipe import OptimizerName
 

@@ -11,22 +11,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Literal
 
+from lethe_ray.lazy import F, Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
 from lethe_ray.methods.continual.setting import Paper, Setting
-from lethe_ray.methods.lazy import (
-    Batch,
-    Context,
-    F,
-    Mixture,
-    Penalty,
-    Tensor,
-    cross_entropy,
-    fisher_diagonal,
-    nn,
-    parameters_to_vector,
-    torch,
-)
+from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat
 from lethe_ray.options import NonNegative
 
 _FISHER_BATCH = 128
@@ -69,7 +58,7 @@ class _Learner(NetworkLearner):
 
         self._fit(Mixture(task, self.recipe.batch_size), loss)
         estimate = empirical_fisher if self.options.fisher == "per_sample" else authors_fisher
-        anchor = parameters_to_vector(self.model.parameters()).detach()
+        anchor = flat(list(self.model.parameters()))
         for number in task.classes:
             self.terms[number] = Penalty(estimate(self.model, task[task.labels == number]), anchor)
 
@@ -89,8 +78,8 @@ def authors_fisher(model: nn.Module, samples: Batch) -> Tensor:
     """The squared gradient of a whole batch's log-probabilities of every class, summed and divided by the samples."""
     model.eval()
     parameters = list(model.parameters())
-    total = torch.zeros_like(parameters_to_vector(parameters))
+    total = torch.zeros_like(flat(parameters))
     for batch in samples.split(_FISHER_BATCH):
         gradients = torch.autograd.grad(model(batch.images).log_softmax(1).sum(), parameters)
-        total += torch.cat([gradient.flatten() for gradient in gradients]).square()
+        total += flat(gradients).square()
     return total / len(samples)

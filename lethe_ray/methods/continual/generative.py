@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from lethe_ray.lazy import Tensor, torch
 from lethe_ray.methods.continual.base import ReplayMethod
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod, NetworkTraining
 from lethe_ray.methods.continual.setting import Paper, Setting
-from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, Tensor, fit, fused_optimizer, torch
+from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, fit, fused_optimizer
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import BatchSize, Count, Positive
 from lethe_ray.training.recipe import OptimizerName, ScheduleName

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from lethe_ray.lazy import Tensor, nn
 from lethe_ray.methods.continual.base import ContinualMethod, Learner
 from lethe_ray.methods.continual.setting import Paper, Setting
 from lethe_ray.methods.lazy import (
     Batch,
     Context,
     Mixture,
-    Tensor,
     build_network,
     cross_entropy,
     fit,
     fused_optimizer,
     initialise,
-    nn,
 )
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import Count, NonNegative, Options, Positive, Share

@@ -15,10 +15,11 @@ import math
 from typing import ClassVar, Literal
 
 from lethe_ray.data.tasks import Tasks
+from lethe_ray.lazy import Tensor, torch
 from lethe_ray.methods.continual.base import Learner
 from lethe_ray.methods.continual.generative import GenerativeLearner, GenerativeMethod, elbo
 from lethe_ray.methods.continual.setting import Setting
-from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, Penalty, Tensor, fisher_diagonal, fit, torch
+from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, Penalty, fisher_diagonal, fit
 from lethe_ray.options import Count, NonNegative
 from lethe_ray.training.recipe import INFERENCE_BATCH
 

@@ -9,17 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lethe_ray.methods.lazy import (
-    Classifier,
-    Context,
-    ImageSet,
-    Tensor,
-    batch_gradients,
-    flat,
-    mean_gradient,
-    shaped_like,
-    torch,
-)
+from lethe_ray.lazy import Tensor, torch
+from lethe_ray.methods.lazy import Classifier, Context, ImageSet, batch_gradients, flat, mean_gradient, shaped_like
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import Count, Positive
 

@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import model_validator
 
 from lethe_ray.errors import BadValue
+from lethe_ray.lazy import Tensor
 from lethe_ray.methods.lazy import (
     ByEpoch,
     Classifier,
@@ -18,7 +19,6 @@ from lethe_ray.methods.lazy import (
     ImageBatch,
     ImageLoss,
     ImageSet,
-    Tensor,
     cross_entropy,
     fit_images,
 )

@@ -13,17 +13,15 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from lethe_ray.errors import BadValue, under
+from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import (
     Classifier,
     Context,
-    F,
     ImageBatch,
     ImageSet,
-    Tensor,
     fit_images,
     outputs_and_patch_scores,
     patch_grid,
-    torch,
 )
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.methods.one_shot.masks import (

@@ -12,18 +12,16 @@ from typing import Annotated
 
 from pydantic import Field
 
+from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import (
     ByEpoch,
     Classifier,
-    F,
     ImageBatch,
     ImageLoss,
     ImageSet,
     OneShotContext,
-    Tensor,
     accuracy,
     fit_images,
-    torch,
 )
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import Count, Number, Portion, Positive, share_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from lethe_ray.errors import BadValue, NoPatchAttention
-from lethe_ray.methods.lazy import Classifier, PatchGrid, Tensor, checked_patch_grid, patch_grid, torch
+from lethe_ray.lazy import Tensor, torch
+from lethe_ray.methods.lazy import Classifier, PatchGrid, checked_patch_grid, patch_grid
 from lethe_ray.options import share_of
 
 MaskName = Literal["attention", "hint", "random"]

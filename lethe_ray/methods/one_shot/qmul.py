@@ -7,19 +7,17 @@ by one above the true class. Nothing is quantised here, as in LetheViT's Table 9
 
 from __future__ import annotations
 
+from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import (
     ByEpoch,
     Classifier,
     Context,
-    F,
     ImageBatch,
     ImageLoss,
     ImageSet,
-    Tensor,
     batch_gradients,
     fit_images,
     predict,
-    torch,
 )
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.methods.one_shot.steps import OrderName, in_order

@@ -7,6 +7,7 @@ the paper's figures let them drift. The gradient is of the mean loss, without th
 from __future__ import annotations
 
 from lethe_ray.errors import BadValue
+from lethe_ray.lazy import torch
 from lethe_ray.methods.lazy import (
     Classifier,
     Context,
@@ -15,7 +16,6 @@ from lethe_ray.methods.lazy import (
     fused_optimizer,
     mean_gradient,
     shaped_like,
-    torch,
 )
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.methods.one_shot.steps import OrderName, in_order, with_random_labels

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from lethe_ray.errors import BadValue
-from lethe_ray.methods.lazy import Classifier, F, ImageBatch, ImageLoss, ImageSet, Tensor, cross_entropy, torch
+from lethe_ray.lazy import F, Tensor, torch
+from lethe_ray.methods.lazy import Classifier, ImageBatch, ImageLoss, ImageSet, cross_entropy
 
 OrderName = Literal["mixed", "forget_first"]
 """SalUn's code mixes the two sets on CIFAR-100 and Tiny-ImageNet, and has forget first on CIFAR-10 and SVHN."""

@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from lethe_ray.errors import BadValue, one_line
 from lethe_ray.models.spec import LOCAL, ModelSpec, check_channels
-from lethe_ray.options import BatchSize, Count, Integer, NonNegative, Number, Options, Positive, Seed
+from lethe_ray.options import BatchSize, Count, InputPath, Integer, NonNegative, Number, Options, Positive, Seed
 from lethe_ray.storage import digest
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
@@ -47,7 +47,7 @@ class Encoder:
 
 
 class EncoderSpec(Options):
-    name: str = Field(min_length=1)
+    name: Annotated[str, InputPath("folder", LOCAL)] = Field(min_length=1)
     """`none`, `supcon`, or a timm model with pretrained weights."""
     size: Annotated[Integer, Field(ge=1, le=2048)] | None = None
     """Images are resized to this side. By default `supcon` keeps their size and a timm model has its own."""
@@ -61,10 +61,6 @@ class EncoderSpec(Options):
             if getattr(self, key):
                 raise BadValue((key,), f"has no effect with the encoder {self.name}. Remove it.")
         return self
-
-    @property
-    def folder(self) -> str | None:
-        return self.name.removeprefix(LOCAL) if self.name.startswith(LOCAL) else None
 
     @property
     def contrastive(self) -> Contrastive | None:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.data.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
-from lethe_ray.errors import BadValue, Key, NotThereYet, require_path, suggest, under
+from lethe_ray.errors import BadValue, NotThereYet, suggest, under
 from lethe_ray.evaluation.continual import JOINT, OF_REQUESTS
 from lethe_ray.methods.continual import setting
 from lethe_ray.methods.continual.base import ContinualMethod
 from lethe_ray.methods.continual.network import NetworkTraining
-from lethe_ray.models.spec import LOCAL, NetworkName
-from lethe_ray.options import MethodOptions, Options
+from lethe_ray.models.spec import NetworkName
+from lethe_ray.options import Options
 from lethe_ray.scenarios.base import InputCache, ScenarioSpec
 from lethe_ray.scenarios.continual.encoder import NONE, SUPCON, EncoderSpec
 from lethe_ray.scenarios.continual.partition import TaskPartition
-from lethe_ray.storage.records import Direction, ReferenceRoles
+from lethe_ray.storage.records import ReferenceRoles
 
 if TYPE_CHECKING:
     from lethe_ray.scenarios.continual.scenario import Continual
@@ -33,13 +33,9 @@ class NetworkSpec(Options):
 
 
 class ContinualSpec(ScenarioSpec):
-    method_base: ClassVar[type[MethodOptions]] = ContinualMethod
-    default_objectives: ClassVar[Mapping[str, Direction]] = {
-        "retention": "max",
-        "suppression": "max",
-        "stored_samples": "min",
-    }
-    roles: ClassVar[ReferenceRoles] = ReferenceRoles(target=JOINT)
+    method_base = ContinualMethod
+    default_objectives = {"retention": "max", "suppression": "max", "stored_samples": "min"}
+    roles = ReferenceRoles(target=JOINT)
 
     type: Literal["continual"]
     data: DataSpec
@@ -74,13 +70,6 @@ class ContinualSpec(ScenarioSpec):
             raise BadValue(("model", "name"), "cnn1 needs pixels, not features. Use dnn2, or encoder: {name: none}.")
         return self
 
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        parts: dict[str, Options] = {"data": self.data.with_paths(locate)}
-        if self.encoder and self.encoder.folder:
-            name = LOCAL + locate(("encoder", "name"), self.encoder.folder)
-            parts["encoder"] = self.encoder.model_copy(update={"name": name})
-        return self.model_copy(update=parts)
-
     def label_of(self, key: str, value: Any) -> str:
         if key == "tasks" and not isinstance(value, str):
             return " ".join(notation(task.kind, task.classes) for task in self._written)
@@ -90,12 +79,6 @@ class ContinualSpec(ScenarioSpec):
         if any(task.kind == "suppress" for task in self._written):
             return {}
         return dict.fromkeys(OF_REQUESTS, "the sequence has no suppress task")
-
-    def check_paths(self) -> None:
-        with under("data"):
-            self.data.check_paths()
-        if self.encoder and self.encoder.folder:
-            require_path("folder", self.encoder.folder, "encoder", "name")
 
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
         if encoder := self._encoder:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -13,19 +13,19 @@ from pydantic import Field
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.files import BadFiles, ImageFile, decode
 from lethe_ray.data.spec import Dataset
-from lethe_ray.errors import BadValue, InputError, Key, counted, one_line, require_path, under
+from lethe_ray.errors import BadValue, InputError, counted, one_line, under
 from lethe_ray.evaluation.deletion import FEW, effective_count
 from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.models.spec import ModelSpec
-from lethe_ray.options import MethodOptions, Options
+from lethe_ray.options import InputPath, Options
 from lethe_ray.scenarios.base import InputCache, ScenarioSpec, checking_on
 from lethe_ray.scenarios.deletion.inventory import Inventory, UnknownClasses
 from lethe_ray.scenarios.deletion.labels import spelt_as_in
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.scenarios.partition import Partition
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import Direction, ReferenceRoles, Split
+from lethe_ray.storage.records import ReferenceRoles, Split
 
 if TYPE_CHECKING:
     from lethe_ray.models.classifier import Classifier
@@ -36,17 +36,17 @@ _SPLITS: tuple[Split, ...] = "validation", "test"
 
 
 class ImageFolder(Options):
-    folder: str = Field(min_length=1)
+    folder: Annotated[str, InputPath("folder")] = Field(min_length=1)
 
 
 class DeletionList(Options):
-    file: str = Field(min_length=1)
+    file: Annotated[str, InputPath("file")] = Field(min_length=1)
 
 
 class DeletionSpec(ScenarioSpec):
-    method_base: ClassVar[type[MethodOptions]] = OneShotMethod
-    default_objectives: ClassVar[Mapping[str, Direction]] = {"holdout_gap": "min", "accuracy_drop": "min"}
-    roles: ClassVar[ReferenceRoles] = ReferenceRoles(untouched=ORIGINAL)
+    method_base = OneShotMethod
+    default_objectives = {"holdout_gap": "min", "accuracy_drop": "min"}
+    roles = ReferenceRoles(untouched=ORIGINAL)
 
     type: Literal["deletion"] = "deletion"
     data: ImageFolder
@@ -55,17 +55,6 @@ class DeletionSpec(ScenarioSpec):
     labels: list[str] | None = None
     """The class folders in the order of the model's outputs."""
     augment: bool = False
-
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        data = ImageFolder(folder=locate(("data", "folder"), self.data.folder))
-        forget = DeletionList(file=locate(("forget", "file"), self.forget.file))
-        return self.model_copy(update={"data": data, "forget": forget, "model": self.model.with_paths(locate)})
-
-    def check_paths(self) -> None:
-        with under("model"):
-            self.model.check_paths()
-        require_path("folder", self.data.folder, "data", "folder")
-        require_path("file", self.forget.file, "forget", "file")
 
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
         return checking_on(self.meta_model(inputs))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
 from lethe_ray.data.spec import DataSpec
-from lethe_ray.errors import Key, require_path, under
+from lethe_ray.errors import under
 from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, RETRAIN_AGAIN
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.models.spec import ModelSpec, check_channels
-from lethe_ray.options import Count, MethodOptions, Options, Seed
+from lethe_ray.options import Count, Options, Seed
 from lethe_ray.scenarios.base import InputCache, ScenarioSpec, checking_on
 from lethe_ray.scenarios.partition import ForgetSpec, Partition
-from lethe_ray.storage.records import Direction, ReferenceRoles
+from lethe_ray.storage.records import ReferenceRoles
 from lethe_ray.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -31,28 +31,15 @@ class ReferenceRecipe(Recipe):
 
 
 class OneShotSpec(ScenarioSpec):
-    method_base: ClassVar[type[MethodOptions]] = OneShotMethod
-    default_objectives: ClassVar[Mapping[str, Direction]] = {"avg_gap": "min", "seconds": "min"}
-    roles: ClassVar[ReferenceRoles] = ReferenceRoles(untouched=ORIGINAL, target=RETRAIN, noise=RETRAIN_AGAIN)
+    method_base = OneShotMethod
+    default_objectives = {"avg_gap": "min", "seconds": "min"}
+    roles = ReferenceRoles(untouched=ORIGINAL, target=RETRAIN, noise=RETRAIN_AGAIN)
 
     type: Literal["one_shot"] = "one_shot"
     data: DataSpec
     model: ModelSpec
     training: ReferenceRecipe = ReferenceRecipe()
     forget: ForgetSpec = ForgetSpec(fraction=0.1)
-
-    def with_paths(self, locate: Callable[[Key, str], str]) -> Self:
-        file = {"file": locate(("forget", "file"), self.forget.file)} if self.forget.file else {}
-        parts: dict[str, Options] = {"data": self.data.with_paths(locate), "model": self.model.with_paths(locate)}
-        parts["forget"] = self.forget.model_copy(update=file)
-        return self.model_copy(update=parts)
-
-    def check_paths(self) -> None:
-        for key, part in (("data", self.data), ("model", self.model)):
-            with under(key):
-                part.check_paths()
-        if self.forget.file:
-            require_path("file", self.forget.file, "forget", "file")
 
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
         return checking_on(self._meta_model(inputs))

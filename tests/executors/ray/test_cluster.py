@@ -24,7 +24,7 @@ class OnSecondWorker(OneShotMethod, Recipe):
     data_parallel = True
 
     def unlearn(self, model, forget, retain, context):
-        1 / context.team.leads
+        1 / context.distributed.is_main_process
         fit_images(model, retain, self, context)
 """
 WAITING = """

@@ -21,7 +21,7 @@ class Timeline:
         self.reasons = reasons
         for _ in range(seconds):
             self.reporter.waiting("a worker", [Node(0, 0)]) if waiting else self.reporter.working()
-            self.said |= {self.now - 1000: text for text in self.log.messages}
+            self.said.update((self.now - 1000, text) for text in self.log.messages)
             self.log.clear()
             self.now += 1
 

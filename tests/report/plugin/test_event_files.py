@@ -8,9 +8,9 @@ from tensorboard.backend.event_processing.plugin_event_multiplexer import EventM
 from tensorboard.compat.tensorflow_stub.io import gfile
 
 from lethe_ray.report import events
-from lethe_ray.report.plugin import listing
 from lethe_ray.report.plugin.event_files import read_through_listings
 from lethe_ray.storage import Folder
+from lethe_ray.storage.s3 import reset_s3_client
 
 
 def steps(*numbers):
@@ -63,7 +63,7 @@ def test_tensorboards_own_variable_for_the_server_still_counts(logdir, reload, s
     logdir.write("run/events.out.tfevents.1", steps(1))
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_ports(1)[0]}")
     monkeypatch.setenv("S3_ENDPOINT", s3.url)
-    listing._client.cache_clear()
+    reset_s3_client()
     read_through_listings([logdir.location])
     assert reload() == {"run": [1]}
 

@@ -132,7 +132,7 @@ def test_with_boto3_a_plain_tensorboard_follows_a_whole_sweep_in_a_bucket(s3, pa
 
         stored = {name.rpartition("/")[0] for name in session.plan.folder.tensorboard.files()}
         wait_for(lambda: set(server.get("runs")) == stored and any("ft/final" in run for run in scalars()), 60)
-        (final,) = (run for run in session.results.records if (run.method, run.phase) == ("ft", "final"))
+        (final,) = (run for run in session.scheduler.results.records if (run.method, run.phase) == ("ft", "final"))
         curve = server.get("plugin/scalars/scalars", run=min(one for one in stored if "ft/" in one), tag="result/mia")
         assert curve[0][2] == pytest.approx(final.metrics["mia"])
         page.choose(split="test")

@@ -71,7 +71,7 @@ def test_a_losing_trial_of_an_own_method_in_a_matrix_is_repeated_from_another_fo
     )
     session, _ = run_here(write_sweep(project / "sweep.yaml", sweep))
     scenario = session.manifest.scenarios[1].key
-    results = session.results
+    results = session.scheduler.results
     (loser,) = (one for one in results.usable(scenario) if one is not results.winner(scenario, "no"))
     references = sorted(tmp_path.glob("runs/references/*"))
     beside_its_code = tmp_path / "runs/tiny/best/fraction=0.3/no/repeat.yaml"
@@ -91,7 +91,7 @@ def test_a_winner_is_repeated_on_test_too_and_a_loser_never_meets_it(page, tmp_p
     else:
         sweep = tiny_sweep(tmp_path, "methods.ft=null", "search.require={test_acc: {min: 1}}")
     session, _ = run_here(sweep)
-    trials = session.results.usable(session.manifest.scenarios[0].key)
+    trials = session.scheduler.results.usable(session.manifest.scenarios[0].key)
     assert sorted(len(trial.runs) for trial in trials) == [1, 2]
     for trial in trials:
         click_and_repeat(page, session, trial, tmp_path / "repeat.yaml")

@@ -12,6 +12,7 @@ from support import TINY_VIT, continual_sweep, load_export, run_here, scenario_o
 from lethe_ray import load_results
 from lethe_ray.scenarios.continual.supcon import contrastive_loss, flip_and_turn
 from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.runtime import WorkerRuntime
 
 SMALL = json.dumps(TINY_VIT | {"embed_dim": 32})
 SUPCON = (
@@ -73,7 +74,9 @@ def test_a_pretrained_encoder_gives_its_own_features_and_is_exported(tmp_path):
     with torch.no_grad():
         images = (torch.tensor(scenario.dataset.train.pixels[scenario.partition.tasks]) / 255 - 0.4) / 0.2
         raw = pretrained.eval().forward_head(pretrained.forward_features(images), pre_logits=True)
-    found = scenario.inputs.take("train", scenario.partition.tasks, ReferenceCache(session.plan.storage), cpu).images
+    found = scenario.inputs.take(
+        "train", scenario.partition.tasks, ReferenceCache(session.plan.storage), WorkerRuntime(cpu)
+    ).images
     torch.testing.assert_close(found, (raw - raw.min()) / (raw.max() - raw.min()), atol=1e-3, rtol=0)
 
     best = tmp_path / "tiny/best/er"

@@ -66,7 +66,7 @@ def test_running_it_again_does_nothing(swept):
 
 def test_the_heat_map_is_the_mean_over_final_seeds_in_the_page_and_in_tensorboard(swept):
     _, session, folder = swept
-    lines = summary_rows(session.results, session.manifest.scenarios[0].key)
+    lines = summary_rows(session.scheduler.results, session.manifest.scenarios[0].key)
     heat, costs = [sheet for sheet in sheets(lines) if sheet.method == "er"]
     first, second = (np.array(run.grids[heat.name].values) for run in lines[1].runs)
     np.testing.assert_allclose(heat.grid.values, (first + second) / 2)
@@ -96,7 +96,7 @@ def test_a_method_without_replay_says_that_it_cannot_act_on_a_last_request(tmp_p
     session, _ = run_here(sweep)
     told = "sft: it has no replay and forgets only while it learns, so it cannot act on task 2, S[1]"
     assert told in notes[-1]
-    assert told in verdict(session.results, session.manifest.scenarios[0].key)[-1]
+    assert told in verdict(session.scheduler.results, session.manifest.scenarios[0].key)[-1]
 
 
 @pytest.mark.parametrize(

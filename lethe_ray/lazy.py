@@ -1,0 +1,33 @@
+"""torch, imported on first use. That takes seconds, which checking a sweep file should not wait for.
+
+A deferred name can be called and asked for attributes. It cannot serve as a base class, in `isinstance` or at the top
+level of a module, and annotations that name one need `from __future__ import annotations`.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["Deferred", "F", "Tensor", "nn", "torch"]
+
+
+class Deferred:
+    """Stands for the object at `module:attribute`."""
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(resolve_name(self._target), name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return resolve_name(self._target)(*args, **kwargs)
+
+
+if TYPE_CHECKING:
+    import torch
+    import torch.nn.functional as F
+    from torch import Tensor, nn
+else:
+    torch, F, Tensor, nn = map(Deferred, ("torch:", "torch.nn.functional:", "torch:Tensor", "torch.nn:"))
