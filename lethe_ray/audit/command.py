@@ -22,7 +22,7 @@ from lethe_ray.report.console import logging_to_stderr
 from lethe_ray.report.html import environment
 from lethe_ray.report.tables import to_csv
 from lethe_ray.scenarios.one_shot.scenario import OneShot
-from lethe_ray.storage import Folder, file_name, shortest
+from lethe_ray.storage import Folder, display_path, file_name
 from lethe_ray.storage.lease import Lease
 from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder, Value
 from lethe_ray.storage.references import ReferenceCache
@@ -98,7 +98,7 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
             "\n".join([cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes)])
         )
         logger.info("This is approximate unlearning. An attack that fails is evidence, not a guarantee.")
-        logger.info("Page: %s", shortest(target.path(_PAGE)))
+        logger.info("Page: %s", display_path(target.path(_PAGE)))
 
 
 def _winner(

@@ -83,9 +83,9 @@ class ImageSet:
 
     def holds(self, batch: ImageBatch) -> Tensor:
         """For each image of a batch, whether it is in this set."""
-        return self.places_of(batch) >= 0
+        return self.indices_of(batch) >= 0
 
-    def places_of(self, batch: ImageBatch) -> Tensor:
+    def indices_of(self, batch: ImageBatch) -> Tensor:
         """For each image of a batch, where in this set it is, or -1."""
         return self._places[batch.rows]
 

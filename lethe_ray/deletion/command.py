@@ -29,7 +29,7 @@ from lethe_ray.scenarios.deletion.inventory import Inventory
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.scenarios.deletion.scenario import Deletion
 from lethe_ray.scenarios.deletion.spec import DeletionSpec
-from lethe_ray.storage import shortest
+from lethe_ray.storage import display_path
 from lethe_ray.tuning.export import Exports
 from lethe_ray.tuning.session import Session
 
@@ -131,7 +131,7 @@ def _conclude(
     for sentence in (*verdict.sentences, *(f"Note: {text}" for text in warnings), STATEMENT):
         logger.info(sentence)
     for title, name in (("Model", MODEL), ("Receipt", RECEIPT), ("Report", REPORT))[0 if run else 2 :]:
-        logger.info(f"{title + ':':14}{shortest(out.root.path(name))}")
+        logger.info(f"{title + ':':14}{display_path(out.root.path(name))}")
     return run is not None
 
 

@@ -16,7 +16,7 @@ from lethe_ray.options import share_of
 from lethe_ray.report.html import environment
 from lethe_ray.report.pictures import Picture
 from lethe_ray.report.tables import to_csv
-from lethe_ray.storage import file_name, shortest
+from lethe_ray.storage import display_path, file_name
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
@@ -63,7 +63,7 @@ def explain(folder: SweepFolder, results: SweepResults, request: ExplainRequest)
         target = folder.explain / file_name(entry.label) if several else folder.explain
         for name, content in _files(loaded, title, request).items():
             target.write(name, content)
-        logger.info(f"Page: {shortest(target.path(_PAGE))}")
+        logger.info(f"Page: {display_path(target.path(_PAGE))}")
 
 
 def _files(loaded: LoadedScenario, title: str, request: ExplainRequest) -> dict[str, bytes]:

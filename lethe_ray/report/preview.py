@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lethe_ray.errors import counted
-from lethe_ray.storage import shortest
+from lethe_ray.storage import display_path
 from lethe_ray.tuning.session import Session
 
 
@@ -22,7 +22,7 @@ def _describe(session: Session) -> list[str]:
     objectives = ", ".join(f"{name} ({way})" for name, way in plan.objectives.items())
     seeds = ", ".join(f"{phase} seeds {listed}" for phase, listed in plan.seeds.items())
     lines = [
-        f"Sweep {plan.name}, in {shortest(plan.folder.root.location)}",
+        f"Sweep {plan.name}, in {display_path(plan.folder.root.location)}",
         f"  {search.sampler} search for {objectives}; {seeds}",
     ]
     if plan.settings.matrix:

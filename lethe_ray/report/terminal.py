@@ -12,7 +12,7 @@ from rich.text import Text
 
 from lethe_ray.report.tables import SummaryRow, summary_rows
 from lethe_ray.report.verdict import basis, verdict
-from lethe_ray.storage import shortest
+from lethe_ray.storage import display_path
 from lethe_ray.storage.records import MARKDOWN, PAGE, Manifest, SweepFolder
 from lethe_ray.tuning.results import SweepResults
 
@@ -26,10 +26,10 @@ def print_summary(console: Console, results: SweepResults, folder: SweepFolder) 
         console.print(_fitted_table(console, summary_rows(results, entry.key), manifest), crop=False)
         for sentence in verdict(results, entry.key):
             console.print(sentence, soft_wrap=not console.is_terminal)
-    console.print(f"\nReport:       {shortest(folder.root.path(PAGE))}")
-    console.print(f"Tables:       {shortest(folder.root.path(MARKDOWN))}, and .tex")
+    console.print(f"\nReport:       {display_path(folder.root.path(PAGE))}")
+    console.print(f"Tables:       {display_path(folder.root.path(MARKDOWN))}, and .tex")
     if folder.best.files():
-        console.print(f"Best models:  {shortest(folder.best.location)}")
+        console.print(f"Best models:  {display_path(folder.best.location)}")
     console.print(f"TensorBoard:  {tensorboard_command(folder)}")
     console.print("              (its Pareto tab has every trial and the front)", style="dim")
 
@@ -54,5 +54,7 @@ def _fitted_table(console: Console, lines: list[SummaryRow], manifest: Manifest)
 
 def tensorboard_command(folder: SweepFolder) -> str:
     beside = Path(sys.executable).with_name("tensorboard")
-    program = shortest(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
-    return shlex.join([program, "--logdir", shortest(folder.tensorboard.location)])
+    program = (
+        display_path(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
+    )
+    return shlex.join([program, "--logdir", display_path(folder.tensorboard.location)])

@@ -119,7 +119,7 @@ def hash_array(array: NDArray[np.generic]) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
-def shortest(location: str) -> str:
+def display_path(location: str) -> str:
     """Return a path for a message: relative to the working directory, if it lies below it."""
     inside = location.removeprefix(f"{Path.cwd()}{os.sep}")
     return f"./{inside}" if inside.startswith(("-", "~")) else inside

@@ -3,7 +3,7 @@
 import logging
 
 from lethe_ray.config.plan import Plan, Prepared
-from lethe_ray.storage import shortest
+from lethe_ray.storage import display_path
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.tuning.export import Exports, export_winners
@@ -38,7 +38,7 @@ class Session:
         """Archive the tables that this start outdates, and store the manifest."""
         folder = self.plan.folder
         if self.history.supersedes:
-            logger.info("The earlier tables and exports are now in %s", shortest(archive(folder)))
+            logger.info("The earlier tables and exports are now in %s", display_path(archive(folder)))
         folder.root.remove_partial_files()
         self.scheduler.context.cache.tidy()
         self.manifest.save(folder.root, SweepFolder.MANIFEST)

@@ -149,14 +149,14 @@ def test_input_paths_start_at_the_file_and_command_line_paths_at_the_working_dir
 
 def test_a_matrix_is_every_combination_and_an_override_pins_its_axis():
     matrix = "matrix={scenario.forget.fraction: [0.1, 0.5], scenario.training.epochs: [1, 2]}"
-    cases = plan_of(tiny_sweep("runs", matrix)).cases
+    cases = plan_of(tiny_sweep("runs", matrix)).cells
     assert [(case.label, case.spec.forget.fraction, case.spec.training.epochs) for case in cases] == [
         (f"fraction={fraction},epochs={epochs}", fraction, epochs) for fraction in (0.1, 0.5) for epochs in (1, 2)
     ]
-    cases = plan_of(tiny_sweep("runs", matrix, "scenario.forget.fraction=0.3")).cases
+    cases = plan_of(tiny_sweep("runs", matrix, "scenario.forget.fraction=0.3")).cells
     assert [(case.label, case.spec.forget.fraction) for case in cases] == [("epochs=1", 0.3), ("epochs=2", 0.3)]
 
 
 def test_null_removes_a_key_that_only_the_matrix_sets(tmp_path):
     sweep = tiny_sweep(tmp_path, "matrix={scenario.training.seed: [1, 2]}", "scenario.training.seed=null")
-    assert [case.spec.training.seed for case in plan_of(sweep).cases] == [0]
+    assert [case.spec.training.seed for case in plan_of(sweep).cells] == [0]

@@ -8,7 +8,7 @@ from lethe_ray.executors.ray.address import check_address, chosen_address
 from lethe_ray.executors.ray.capacity import Capacity
 from lethe_ray.executors.ray.log_file import LOG, redirect_output
 from lethe_ray.executors.resources import Node, ResourcePlan, check_fits_here
-from lethe_ray.storage import shortest
+from lethe_ray.storage import display_path
 from lethe_ray.storage.lease import Lease
 from lethe_ray.tuning.queue import JobQueue
 
@@ -41,5 +41,5 @@ class RayExecutor:
                     StorageAccess.of(lease.claim).check_nodes()
                 capacity = Capacity(resource_plan, cluster.nodes, elastic=not cluster.private)
                 description = resource_plan.describe(capacity.max_workers)
-                logger.info("Jobs run %s. Ray's log: %s", description, shortest(root.path(LOG)))
+                logger.info("Jobs run %s. Ray's log: %s", description, display_path(root.path(LOG)))
                 run_experiment(queue, resource_plan, capacity, lease)

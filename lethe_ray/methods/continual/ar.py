@@ -18,7 +18,7 @@ from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import Diverged
 from lethe_ray.lazy import Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner, ReplayMethod
-from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import AnnealedMixture, Annealing, Batch, Context, GridMixture, Mixture, grid_of
 from lethe_ray.options import Count, Integer, Number, Positive
 
@@ -43,10 +43,10 @@ class AdiabaticReplay(ReplayMethod):
     def learner(self, setting: Setting, context: Context) -> Learner:
         return _Learner(self, setting, context)
 
-    def first_sigma(self, paper: Paper) -> float:
+    def first_sigma(self, paper: PaperDefaults) -> float:
         return math.sqrt(2 * (self.components or paper.components)) / 4
 
-    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+    def epochs_of_task(self, paper: PaperDefaults, samples: int) -> int:
         windows = 2 * Annealing(self.first_sigma(paper), self.sigma_decay).shrinks_left
         return min(self.epochs, math.ceil(windows / math.ceil(2 * samples / self.batch_size / self.window)))
 

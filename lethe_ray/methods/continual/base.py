@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.lazy import Tensor, nn
-from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, Context, outputs
 from lethe_ray.options import BatchSize, Count, MethodOptions
 from lethe_ray.training.recipe import INFERENCE_BATCH
@@ -97,7 +97,7 @@ class ContinualMethod(MethodOptions):
     @abstractmethod
     def learner(self, setting: Setting, context: Context) -> Learner: ...
 
-    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+    def epochs_of_task(self, paper: PaperDefaults, samples: int) -> int:
         """About how many epochs a task with this many samples reports, for the estimate of the time left."""
         return self.declared_epochs()
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from lethe_ray.lazy import F, Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
-from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat
 from lethe_ray.options import NonNegative
 
@@ -26,7 +26,7 @@ class ElasticWeights(NetworkMethod):
     fisher: Literal["per_sample", "authors"] = "per_sample"
     """The empirical Fisher, or the far larger quantity that the authors' code computes in its place."""
 
-    def default_epochs(self, paper: Paper) -> int:
+    def default_epochs(self, paper: PaperDefaults) -> int:
         return 100
 
     def learner(self, setting: Setting, context: Context) -> Learner:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from lethe_ray.lazy import Tensor, torch
 from lethe_ray.methods.continual.base import ReplayMethod
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod, NetworkTraining
-from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, fit, fused_optimizer
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import BatchSize, Count, Positive
@@ -31,10 +31,10 @@ class GenerativeMethod(ReplayMethod, NetworkMethod):
     def network_name(self, setting: Setting) -> NetworkName:
         return setting.solver
 
-    def default_epochs(self, paper: Paper) -> int:
+    def default_epochs(self, paper: PaperDefaults) -> int:
         return 100
 
-    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+    def epochs_of_task(self, paper: PaperDefaults, samples: int) -> int:
         return super().epochs_of_task(paper, samples) + (self.generator_epochs or paper.epochs)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lethe_ray.lazy import Tensor, nn
 from lethe_ray.methods.continual.base import ContinualMethod, Learner
-from lethe_ray.methods.continual.setting import Paper, Setting
+from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import (
     Batch,
     Context,
@@ -50,10 +50,10 @@ class NetworkMethod(ContinualMethod, NetworkTraining):
     def network_name(self, setting: Setting) -> NetworkName:
         return setting.network
 
-    def default_epochs(self, paper: Paper) -> int:
+    def default_epochs(self, paper: PaperDefaults) -> int:
         return paper.epochs
 
-    def epochs_of_task(self, paper: Paper, samples: int) -> int:
+    def epochs_of_task(self, paper: PaperDefaults, samples: int) -> int:
         return self.epochs or self.default_epochs(paper)
 
 

@@ -6,7 +6,7 @@ from lethe_ray.models.spec import NetworkName
 
 
 @dataclass(frozen=True)
-class Paper:
+class PaperDefaults:
     """The defaults that depend on the data (Replay-To-Suppress, section 5.1)."""
 
     name: str
@@ -19,9 +19,9 @@ class Paper:
     sigma_reset: float
 
 
-MNIST = Paper("mnist", "dnn1", 100, 50, (512, 256, 128), 25, 100, 0.5)
-FASHION = Paper("fashion_mnist", "cnn1", 100, 50, (512, 256, 128), 50, 256, 0.5)
-LATENT = Paper("latent", "dnn2", 200, 100, (1024, 512, 256), 100, 256, 0.25)
+MNIST = PaperDefaults("mnist", "dnn1", 100, 50, (512, 256, 128), 25, 100, 0.5)
+FASHION = PaperDefaults("fashion_mnist", "cnn1", 100, 50, (512, 256, 128), 50, 256, 0.5)
+LATENT = PaperDefaults("latent", "dnn2", 200, 100, (1024, 512, 256), 100, 256, 0.25)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Setting:
     shape: tuple[int, ...]
     """Of one input: (channels, height, width), or the number of features."""
     classes: int
-    paper: Paper
+    paper: PaperDefaults
     network: NetworkName
     solver: NetworkName
     """The classifier of DGR and SA."""

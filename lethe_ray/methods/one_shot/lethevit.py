@@ -76,7 +76,7 @@ class LetheViT(OneShotMethod, Recipe):
         known = context.cached(every_target, "lethevit", count, features, self.batch_size) if steady else None
 
         def loss(model: Classifier, batch: ImageBatch) -> Tensor:
-            positive, negative = (targets(batch.images) if known is None else known[forget.places_of(batch)]).unbind(1)
+            positive, negative = (targets(batch.images) if known is None else known[forget.indices_of(batch)]).unbind(1)
             return contrastive_loss(output(model, batch.images), positive, negative, self.tau)
 
         first = self.model_copy(update={"epochs": self.cl_epochs, "lr": self.cl_lr, "optimizer": self.cl_optimizer})

@@ -50,7 +50,7 @@ def click_and_repeat(page, session, trial, file, chart=0):
     assert page.texts(".details h4") == [f"{trial.method} #{trial.number}"]
     file.write_text(page.texts(".details pre")[0])
     again, _ = run_here(file)
-    (repeated,) = again.results.usable(trial.runs[0].scenario)
+    (repeated,) = again.scheduler.results.usable(trial.runs[0].scenario)
     assert again.plan.folder.root != session.plan.folder.root
     assert (repeated.id, measured(repeated)) == (trial.id, measured(trial))
 
