@@ -13,10 +13,10 @@ from lethe_ray.tuning.queue import JobQueue
 class Executor(Protocol):
     @property
     def on_this_cpu(self) -> bool:
-        """Whether the jobs will train on this machine's processor."""
+        """Whether the jobs will train on this machine's CPU."""
 
     def run(self, queue: JobQueue, lease: Lease) -> None:
-        """Run jobs until the queue is done. It raises `SweepError` if the lease is lost, and `KeyboardInterrupt`."""
+        """Run jobs until the queue is done. Raise `SweepError` on a lost lease, and `KeyboardInterrupt` on Ctrl-C."""
 
 
 def executor_for(resources: Resources, address: str | None, *, dry_run: bool = False) -> Executor:

@@ -1,4 +1,4 @@
-"""With which resources and on which runner jobs run, and how many workers fit. Needs no running Ray."""
+"""Decides each job's resources and runner, and how many workers fit. It needs no running Ray."""
 
 import math
 import os
@@ -25,10 +25,11 @@ class Node:
 
 @dataclass(frozen=True)
 class ResourcePlan:
+    """The `resources` section, resolved for the nodes at hand. `cpus` and `gpus` are per worker."""
+
     runner: Literal["actor", "train", "local"]
     cpus: int
     gpus: float
-    """Like `cpus`, for each worker."""
     workers: int = 1
     precision: Precision | Literal["auto"] = "auto"
     compile: bool | None = None
@@ -43,48 +44,37 @@ class ResourcePlan:
         return cls(runner, resources.cpus_per_trial, gpus, workers, resources.precision, resources.compile)
 
     def check_fits(self, node: Node) -> None:
-        """For a machine on its own. A cluster may still grow."""
+        """Raise `BadValue` if a job does not fit this single machine. Clusters are not checked, since they may grow."""
         if self.gpus > node.gpus:
-            raise BadValue(
-                ("resources", "gpus_per_trial"),
-                f"asks for more GPUs than exist: this machine has {node.gpus:g}. Lower it, or use auto.",
-            )
+            problem = f"asks for more GPUs than exist: this machine has {node.gpus:g}. Lower it, or use auto."
+            raise BadValue(("resources", "gpus_per_trial"), problem)
         if self.cpus > node.cpus:
-            raise BadValue(
-                ("resources", "cpus_per_trial"),
-                f"asks for more cores than exist: this machine has {node.cpus:g}. Lower it.",
-            )
+            problem = f"asks for more cores than exist: this machine has {node.cpus:g}. Lower it."
+            raise BadValue(("resources", "cpus_per_trial"), problem)
         if self.workers > (max_workers := self.max_workers([node])):
-            raise BadValue(
-                ("resources", "workers_per_trial"),
-                f"this machine has room for {counted(max_workers, 'worker')} with {self._each}. Lower it.",
-            )
+            problem = f"this machine has room for {counted(max_workers, 'worker')} with {self._per_worker}. Lower it."
+            raise BadValue(("resources", "workers_per_trial"), problem)
 
     @property
     def bundle(self) -> dict[str, float]:
-        """What one worker reserves."""
+        """The Ray resources that one worker reserves."""
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
-    @property
-    def tests_workers(self) -> bool:
-        """Whether jobs depend on more of a node than pip installs: a GPU's driver and libraries, or a compiler."""
-        return self.gpus > 0 or bool(self.compile)
-
     def max_workers(self, nodes: Sequence[Node]) -> int:
-        """How many workers fit. A share of a GPU cannot span two cards, so each card is counted on its own."""
-        on_a_card = math.floor(1 / self.gpus + 1e-9) if self.gpus else 0
-        return int(sum(min(node.cpus // self.cpus, node.gpus * on_a_card if self.gpus else math.inf) for node in nodes))
+        """Return how many workers fit. A fractional GPU cannot span two GPUs, so each is counted on its own."""
+        per_gpu = math.floor(1 / self.gpus + 1e-9) if self.gpus else 0
+        return int(sum(min(node.cpus // self.cpus, node.gpus * per_gpu if self.gpus else math.inf) for node in nodes))
 
     def need(self, workers: int) -> str:
-        return f"{counted(workers, 'worker')} with {self._each}{' each' if workers > 1 else ''}"
+        return f"{counted(workers, 'worker')} with {self._per_worker}{' each' if workers > 1 else ''}"
 
     def describe(self, max_workers: int) -> str:
         runner = {"train": "on Ray Train", "actor": "on reused Tune actors", "local": "in this process"}[self.runner]
-        each = self.need(self.workers) if self.workers > 1 else self._each
+        each = self.need(self.workers) if self.workers > 1 else self._per_worker
         return f"{max_workers // self.workers} at a time {runner}, each with {each}"
 
     @property
-    def _each(self) -> str:
+    def _per_worker(self) -> str:
         return counted(self.cpus, "core") + (f" and {self.gpus:g} GPU" if self.gpus else "")
 
 

@@ -27,7 +27,7 @@ OnProgress = Callable[[int, Curves], None]
 
 
 class Worker:
-    """Owns what one process keeps from job to job."""
+    """Runs jobs one at a time, and holds the caches that a process keeps between them."""
 
     def __init__(self, context: JobContext, resource_plan: ResourcePlan) -> None:
         self.context, self.resource_plan = context, resource_plan
@@ -49,7 +49,8 @@ class Worker:
         threads = torch.get_num_threads()
         torch.set_num_threads(self.resource_plan.cpus)
         try:
-            if self.resource_plan.tests_workers and job.scenario not in self._tested:
+            # The self-test covers what pip does not install: a GPU's driver and libraries, or a compiler.
+            if (self.resource_plan.gpus or self.resource_plan.compile) and job.scenario not in self._tested:
                 self._self_test(job, runtime)
             return self._attempt(job, runtime)
         finally:
@@ -72,12 +73,11 @@ class Worker:
         return None
 
     def _device(self) -> torch.device:
-        if self.resource_plan.gpus and torch.cuda.is_available():
-            return torch.device("cuda", torch.cuda.current_device())
         if self.resource_plan.gpus:
-            logger.warning(
-                "Ray counts a GPU on %s, but PyTorch finds none. Jobs there use the CPU.", socket.gethostname()
-            )
+            if torch.cuda.is_available():
+                return torch.device("cuda", torch.cuda.current_device())
+            host = socket.gethostname()
+            logger.warning("Ray counts a GPU on %s, but PyTorch finds none. Jobs there use the CPU.", host)
         return torch.device("cpu")
 
     def _self_test(self, job: Job, runtime: WorkerRuntime) -> None:
@@ -90,7 +90,7 @@ class Worker:
         self._tested.add(job.scenario)
 
     def _on_epoch(self, job: Job, on_progress: OnProgress, distributed: DistributedContext) -> Callable[..., None]:
-        """An epoch can be far shorter than a checkpoint, so some get none. Ray Train's workers must report in step."""
+        """Return the hook that checkpoints and reports. It skips short epochs, unless Ray Train needs them in step."""
         due = time.monotonic() + _SAVE_EVERY_SECONDS
 
         def on_epoch(epochs: int, curves: Curves, checkpoint: Callable[[], bytes]) -> None:
@@ -105,7 +105,7 @@ class Worker:
 
 
 def _release_gpu(device: torch.device) -> None:
-    """After a fault of the GPU itself, every later call fails too. That tells it from an error of the method."""
+    """Free the GPU's cache. This raises `DeviceLost` after a fault of the GPU, but not after a method's error."""
     try:
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()

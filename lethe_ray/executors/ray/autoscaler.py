@@ -1,6 +1,6 @@
-"""Reads from Ray's autoscaler why no worker comes, and adds the remedy.
+"""Asks Ray's autoscaler why no worker is starting, and suggests a remedy.
 
-Only the autoscaler's event log tells of infeasible requests and failed set-ups, and only the head can read it.
+Only the autoscaler's event log records infeasible requests and failed set-ups, and only the head can read it.
 """
 
 import json
@@ -26,7 +26,7 @@ _QUOTA = (
 )
 _NO_CAPACITY = "AWS has no such instance free. Wait, or change InstanceType or the region in the cluster's file."
 _NOT_ALLOWED = "The head's role may not start this instance. Deploy cluster/roles.yaml, and check IamInstanceProfile."
-_REMEDIES = {
+_EC2_REMEDIES = {
     "MaxSpotInstanceCountExceeded": _QUOTA.format("All G and VT Spot Instance Requests"),
     "VcpuLimitExceeded": _QUOTA.format("Running On-Demand G and VT instances"),
     "InsufficientInstanceCapacity": _NO_CAPACITY,
@@ -35,24 +35,24 @@ _REMEDIES = {
     "UnauthorizedOperation": _NOT_ALLOWED,
     "AuthFailure": _NOT_ALLOWED,
 }
-"""By the error codes of EC2."""
 
 
 @dataclass(frozen=True)
 class Reason:
+    """An explanation of a wait. Only the topic is compared, since a cloud's error texts quote the request."""
+
     topic: str
-    """Reasons with one topic are equal. Their texts may differ, since a cloud's errors quote the request."""
     text: str = field(compare=False)
     is_failure: bool = False
-    """The autoscaler is failing to add the nodes that it should."""
+    """Whether the autoscaler is failing to add the nodes that it should."""
     is_tentative: bool = False
-    """It also holds for the first seconds of any wait, before the autoscaler has reacted."""
+    """Whether it would also be true early in any wait, before the autoscaler has reacted."""
 
 
 @dataclass(frozen=True)
 class Event:
     age: float
-    """In seconds."""
+    """The age in seconds."""
     message: str
 
 
@@ -68,21 +68,17 @@ _IDLE = Reason(
 
 
 def autoscaler_reasons() -> list[Reason]:
-    """Return what the connected cluster's autoscaler is doing about jobs that wait. It never raises."""
+    """Return what the connected cluster's autoscaler is doing about waiting jobs. This never raises."""
     try:
-        return _read()
+        from lethe_ray.executors.ray.compat import autoscaler_state  # imports Ray
+
+        crash, status, event_log = autoscaler_state()
+        if crash:
+            text = f"The autoscaler has stopped ({_quoted(last_line(crash))}). Run `ray up` again. {_LOGS}"
+            return [Reason("crashed", text, is_failure=True)]
+        return (from_version_1 if isinstance(status, dict) else _from_version_2)(status, read_events(event_log))
     except Exception as error:  # these are Ray's internals, and a sweep must not depend on them
         return [Reason("unreadable", f"The autoscaler's state cannot be read ({one_line(error)}). Try `ray status`.")]
-
-
-def _read() -> list[Reason]:
-    from lethe_ray.executors.ray.compat import autoscaler_state  # imports Ray
-
-    crash, status, event_log = autoscaler_state()
-    if crash:
-        text = f"The autoscaler has stopped ({_quoted(last_line(crash))}). Run `ray up` again. {_LOGS}"
-        return [Reason("crashed", text, is_failure=True)]
-    return (from_version_1 if isinstance(status, dict) else _from_version_2)(status, read_events(event_log))
 
 
 def read_events(path: Path) -> list[Event]:
@@ -102,7 +98,7 @@ def from_version_1(status: dict[str, Any], events: list[Event]) -> list[Reason]:
     report, now = status.get("autoscaler_report"), time.time()
     if not report or now - status["time"] > _RECENT_SECONDS:
         return [_SILENT]
-    if _only_mirrors(list(report["active_nodes"])):
+    if _lacks_autoscaler(list(report["active_nodes"])):
         return [_ABSENT]
     refused = {
         node_type: "{category}: {description}".format_map(record["unavailable_node_information"])
@@ -123,7 +119,7 @@ def from_version_1(status: dict[str, Any], events: list[Event]) -> list[Reason]:
 
 
 def _from_version_2(status: Any, events: list[Event]) -> list[Reason]:
-    if _only_mirrors([node.ray_node_type_name for node in (*status.active_nodes, *status.idle_nodes)]):
+    if _lacks_autoscaler([node.ray_node_type_name for node in (*status.active_nodes, *status.idle_nodes)]):
         return [_ABSENT]
     refused = {
         launch.ray_node_type_name: launch.details
@@ -136,8 +132,8 @@ def _from_version_2(status: Any, events: list[Event]) -> list[Reason]:
     return _reasons(refused, starting, events)
 
 
-def _only_mirrors(node_types: list[str]) -> bool:
-    """A head that was given no cluster file still runs a monitor, in which a node has no type but its own ID."""
+def _lacks_autoscaler(node_types: list[str]) -> bool:
+    """Detect a head without a cluster file. It still runs a monitor, in which each node's type is just its ID."""
     return bool(node_types) and all(re.fullmatch(r"(node_[0-9a-f]{56})?", name) for name in node_types)
 
 
@@ -152,9 +148,9 @@ def _reasons(refused: dict[str, str], starting: Counter[tuple[str, str]], events
 
 
 def _launch_failed(node_type: str, cause: str) -> Reason:
-    code = next((code for code in _REMEDIES if code in cause), "")
+    code = next((code for code in _EC2_REMEDIES if code in cause), "")
     cause = _quoted(cause) or "it gives no cause"
-    text = f"The autoscaler cannot launch a node of type {node_type} ({cause}). {_REMEDIES.get(code, _LOGS)}"
+    text = f"The autoscaler cannot launch a node of type {node_type} ({cause}). {_EC2_REMEDIES.get(code, _LOGS)}"
     return Reason(f"{node_type} refused {code}", text, is_failure=True)
 
 
@@ -162,7 +158,7 @@ def _from_events(events: list[Event]) -> Iterator[Reason]:
     resized = False
     for event in reversed(events):
         resized = resized or event.message.startswith("Resized to")
-        # A set-up takes minutes to fail again, so its failure stands until a node has joined or left.
+        # A set-up takes minutes to fail again, so its failure is reported until a node has joined or left.
         if not resized and (found := re.match(r"Removing \d+ nodes of type (\S+) \(launch failed\)", event.message)):
             text = (
                 f"A node of type {found[1]} started, but its set-up failed, so the autoscaler ended it. "

@@ -1,4 +1,4 @@
-"""How many jobs to hand to Ray while the cluster grows and shrinks, and when to say that none can start."""
+"""Limits the jobs handed to Ray while the cluster grows and shrinks, and reports when none can start."""
 
 import logging
 import time
@@ -6,17 +6,21 @@ from collections.abc import Callable, Sequence
 
 from lethe_ray.errors import counted
 from lethe_ray.executors.ray.autoscaler import Reason, autoscaler_reasons
-from lethe_ray.executors.ray.waiting import WaitReporter
 from lethe_ray.executors.resources import Node, ResourcePlan
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 2
 _GROWING_SECONDS = 900
 _STARTING_SECONDS = 120
+_REMIND_SECONDS = 300
+_POLL_WHILE_WAITING_SECONDS = 10
+_POLL_WHILE_WORKING_SECONDS = 60
+_AUTOSCALER_REACTS_SECONDS = 60
+_BILLED = "In a cloud, the head is billed for as long as this lasts. `ray down` ends it, and finished runs are kept."
 
 
 class Capacity:
-    """Counts workers. Ray gives a job all of its workers or none, so jobs that wait hold nothing that others need."""
+    """Counts the workers of issued jobs. Ray gives a job all its workers or none, so waiting jobs block no others."""
 
     def __init__(
         self,
@@ -37,9 +41,9 @@ class Capacity:
 
     @property
     def has_room(self) -> bool:
-        """An autoscaler answers only to jobs that wait. So one always does, and while it answers, as many as run.
+        """Whether to issue another job. An autoscaler reacts only to waiting jobs, so a cluster always gets one extra.
 
-        More would do harm, because the sampler has to propose them before it has seen the results of the others.
+        While it grows, as many wait as run. More would be proposed before the sampler has seen the others' results.
         """
         ahead = max(1, self.max_workers * (self._clock() < self._growing_until)) if self._elastic else 0
         return not self._workers or sum(self._workers.values()) < self.max_workers + ahead
@@ -75,3 +79,52 @@ class Capacity:
             self._reporter.waiting(self._resource_plan.need(workers), nodes, held=workers <= max_workers)
         else:
             self._reporter.working()
+
+
+class WaitReporter:
+    """Logs when a wait begins, when the autoscaler has a new reason, and otherwise every five minutes."""
+
+    def __init__(self, reasons: Callable[[], Sequence[Reason]], clock: Callable[[], float] = time.monotonic) -> None:
+        self._reasons, self._clock = reasons, clock
+        self._waiting_since: float | None = None
+        self._poll_at = self._remind_at = 0.0
+        self._logged_in_wait: set[Reason] = set()
+        self._logged_ever: set[Reason] = set()
+
+    def waiting(self, need: str, nodes: Sequence[Node], *, held: bool = False) -> None:
+        """Log the wait if due. Call it often while no job can start. `held` means that other work fills the cluster."""
+        now = self._clock()
+        if self._waiting_since is None:
+            self._waiting_since = self._poll_at = self._remind_at = now
+        if now < self._poll_at:
+            return
+        self._poll_at = now + _POLL_WHILE_WAITING_SECONDS
+        waited = now - self._waiting_since
+        reasons = [one for one in self._reasons() if not one.is_tentative or waited >= _AUTOSCALER_REACTS_SECONDS]
+        if now >= self._remind_at:
+            self._logged_in_wait.clear()
+        elif self._logged_in_wait.issuperset(reasons):
+            return
+        self._remind_at = now + _REMIND_SECONDS
+        self._logged_in_wait.update(reasons)
+        self._logged_ever.update(reasons)
+        cpus, gpus = int(sum(node.cpus for node in nodes)), int(sum(node.gpus for node in nodes))
+        size = f"{counted(cpus, 'core')} and {counted(gpus, 'GPU')} on {counted(len(nodes), 'node')}"
+        headline = f"Waiting for {need}. The cluster has {size}."
+        if held:
+            headline += " Other work holds them."
+        if waited >= 60:
+            headline += f" This has lasted {counted(int(waited // 60), 'minute')}."
+        logger.warning("\n  ".join([headline, *(one.text for one in reasons), _BILLED]))
+
+    def working(self) -> None:
+        """End any wait, and log once each failure that keeps the cluster small. Call it often while jobs run."""
+        now = self._clock()
+        self._waiting_since = None
+        if now < self._poll_at:
+            return
+        self._poll_at = now + _POLL_WHILE_WORKING_SECONDS
+        if failures := [one for one in self._reasons() if one.is_failure and one not in self._logged_ever]:
+            self._logged_ever.update(failures)
+            headline = "The sweep goes on, but the cluster cannot grow."
+            logger.warning("\n  ".join([headline, *(one.text for one in failures)]))

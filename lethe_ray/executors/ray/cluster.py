@@ -15,7 +15,7 @@ from lethe_ray.errors import one_line
 from lethe_ray.executors.ray import compat
 from lethe_ray.executors.ray.address import unreachable
 from lethe_ray.executors.ray.autoscaler import autoscaler_reasons
-from lethe_ray.executors.ray.waiting import WaitReporter
+from lethe_ray.executors.ray.capacity import WaitReporter
 from lethe_ray.executors.ray.worker_report import OUR_CONNECTION
 from lethe_ray.executors.resources import Node, ResourcePlan
 
@@ -37,7 +37,7 @@ _FOR_DRIVER = {
 @dataclass(frozen=True)
 class Cluster:
     private: bool
-    """Whether it is this machine alone, and ends with the sweep."""
+    """Whether it runs on this machine alone, and shuts down with the sweep."""
 
     def nodes(self) -> list[Node]:
         resources = [machine["Resources"] for machine in ray.nodes() if machine["Alive"]]
@@ -46,7 +46,7 @@ class Cluster:
         return [Node(min(found.get("CPU", 0), allowed), found.get("GPU", 0)) for found in resources]
 
     def resource_plan(self, resources: Resources) -> ResourcePlan:
-        """A cluster that has shrunk to its head does not show whether it has GPUs, so it gets a worker first."""
+        """Resolve `resources`. A cluster with only its head does not show whether it has GPUs, so await a worker."""
         if resources.gpus_per_trial is None and not any(one.cpus for one in self.nodes()):
             self._wait_for_first_worker()
         resource_plan = ResourcePlan.of(resources, self.nodes())
@@ -55,7 +55,7 @@ class Cluster:
         return resource_plan
 
     def _wait_for_first_worker(self) -> None:
-        """The task is there to be seen waiting, since an autoscaler answers only to that."""
+        """Submit a dummy task, since an autoscaler reacts only to pending work, and wait for a node with cores."""
         task = ray.remote(num_cpus=1, max_retries=-1)(lambda: None).remote()
         reporter = WaitReporter(autoscaler_reasons)
         try:
@@ -68,7 +68,7 @@ class Cluster:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Cluster]:
-    """A Ray that the caller has started is used, and left running."""
+    """Connect to Ray for the block. If the caller has started Ray already, use it and leave it running."""
     with ExitStack() as stack:
         stack.enter_context(compat.environment(_FOR_DRIVER | _FOR_WORKERS))
         private = address is None and not ray.is_initialized()
@@ -85,7 +85,7 @@ def connected(address: str | None) -> Iterator[Cluster]:
 
 
 def _join(address: str) -> None:
-    """The workers get this very package, so a node with another release of it cannot mix its results in."""
+    """Join a cluster, and send it this package, so that a node with another release cannot mix its results in."""
     environment = {"env_vars": _FOR_WORKERS | {OUR_CONNECTION: "1"}, "py_modules": [str(Path(__file__).parents[2])]}
     try:
         with compat.one_connection_attempt():

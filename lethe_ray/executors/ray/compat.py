@@ -12,7 +12,7 @@ from ray._private import node, ray_constants, worker
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 
-_ANSWER_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 MEMORY_KILL = "running low on memory"
 
 
@@ -55,12 +55,12 @@ def on_loopback() -> Iterator[None]:
 
 
 def one_connection_attempt() -> AbstractContextManager[None]:
-    """Ray tries a dead head for 15 minutes. Its setting is read on import, and a private Ray needs the retries."""
+    """Stop Ray from retrying a dead head for 15 minutes. Its setting is read on import, and local starts need it."""
     return _replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1)
 
 
 def fit_without_cleaner(trainer: Any) -> None:
-    """Train's placement-group cleaner needs the dashboard, and without one adds 12 s to each job."""
+    """Fit without Train's placement-group cleaner, which adds 12 s to each job if there is no dashboard."""
     from ray.train.v2._internal.execution.callback import ControllerCallback
     from ray.train.v2.api import data_parallel_trainer
 
@@ -69,7 +69,7 @@ def fit_without_cleaner(trainer: Any) -> None:
 
 
 class DriverOnly:
-    """Tune pickles and deep-copies its searcher, scheduler and callbacks. An object of this class stays behind."""
+    """A base for driver state that Tune must not pickle or deep-copy with its searcher, scheduler and callbacks."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -79,12 +79,12 @@ class DriverOnly:
 
 
 def live_trials(tune_controller: Any) -> list[Any]:
-    """Tune hands its private controller to a trial scheduler, and offers no other way to the pending trials."""
+    """Return the live trials from Tune's private controller. A trial scheduler has no public way to get them."""
     return list(tune_controller.get_live_trials())
 
 
 def fit_unwrapped(tuner: Any) -> None:
-    """Tune wraps what a callback raises, a full disk included, in a `TuneError`. This raises the original."""
+    """Fit, and raise a callback's own error, such as a full disk, in place of the `TuneError` that wraps it."""
     try:
         tuner.fit()
     except ray.tune.TuneError as error:
@@ -92,7 +92,7 @@ def fit_unwrapped(tuner: Any) -> None:
 
 
 def was_killed_for_memory(trial_error: str) -> bool:
-    """Tune keeps only the text of Ray's `OutOfMemoryError`, so its type cannot be asked."""
+    """Recognise Ray's `OutOfMemoryError` by its text, which is all that Tune keeps of it."""
     return MEMORY_KILL in trial_error
 
 
@@ -106,7 +106,7 @@ def autoscaler_state() -> tuple[str, Any, Path]:
         raise ConnectionError("Ray is not connected")
     gcs, event_log = head.get_gcs_client(), Path(head.get_logs_dir_path(), "events", "event_AUTOSCALER.log")
     keys = ray_constants.DEBUG_AUTOSCALING_STATUS, ray_constants.DEBUG_AUTOSCALING_ERROR
-    status, crash = (gcs.internal_kv_get(key.encode(), timeout=_ANSWER_SECONDS) or b"" for key in keys)
+    status, crash = (gcs.internal_kv_get(key.encode(), timeout=_TIMEOUT_SECONDS) or b"" for key in keys)
     if not (status or crash) and is_autoscaler_v2(fetch_from_server=True, gcs_client=gcs):
-        return "", get_cluster_status(head.gcs_address, timeout=_ANSWER_SECONDS), event_log
+        return "", get_cluster_status(head.gcs_address, timeout=_TIMEOUT_SECONDS), event_log
     return crash.decode(), json.loads(status or "{}"), event_log

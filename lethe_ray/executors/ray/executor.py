@@ -1,10 +1,11 @@
 """Runs a queue on a private Ray or on a cluster. Ray is imported only once there is a job to run."""
 
 import logging
+import os
 import sys
 
 from lethe_ray.config.settings import Resources
-from lethe_ray.executors.ray.address import check_address, chosen_address
+from lethe_ray.executors.ray.address import check_address
 from lethe_ray.executors.ray.capacity import Capacity
 from lethe_ray.executors.ray.log_file import LOG, redirect_output
 from lethe_ray.executors.resources import Node, ResourcePlan, check_fits_here
@@ -17,7 +18,9 @@ logger = logging.getLogger(__name__)
 
 class RayExecutor:
     def __init__(self, resources: Resources, address: str | None, *, dry_run: bool) -> None:
-        self._resources, self._address = resources, chosen_address(address)
+        self._resources = resources
+        address = address or os.environ.get("RAY_ADDRESS") or None
+        self._address = None if address == "local" else address
         connected = sys.modules.get("ray") is not None and sys.modules["ray"].is_initialized()
         self._private = self._address is None and not connected
         if self._private:

@@ -1,4 +1,4 @@
-"""Sends all that Ray prints to a log file, whichever way it prints it."""
+"""Sends all of Ray's output to a log file, whether it comes from Python or from native code."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ def redirect_output(folder: Folder) -> Iterator[None]:
 
 
 def _repoint_handlers(log: IO[str], stream: IO[str]) -> None:
-    """Loggers that were set up meanwhile hold the log, which is about to be closed."""
+    """Move the handlers that were created during the redirection off the log file, which is about to be closed."""
     for logger in (logging.root, *logging.root.manager.loggerDict.values()):
         for handler in getattr(logger, "handlers", ()):
             if isinstance(handler, logging.StreamHandler) and handler.stream is log:

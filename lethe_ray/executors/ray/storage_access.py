@@ -1,4 +1,4 @@
-"""Whether the workers can use the driver's storage."""
+"""Checks that the workers can use the driver's storage."""
 
 import os
 import socket
@@ -11,24 +11,23 @@ from lethe_ray.errors import BadValue, InputError, StorageError, SweepError, las
 from lethe_ray.storage.lease import Claim
 from lethe_ray.storage.s3 import ADDRESS_VARIABLES, OUTAGE_VARIABLE
 
-_ANSWER_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class StorageAccess:
-    """Checks that a worker can use the sweep's storage. It carries no credential: each node uses its own."""
+    """The driver's claim and storage settings, as sent to workers. It has no credentials: each node uses its own."""
 
     claim: Claim
     variables: dict[str, str]
 
     @classmethod
     def of(cls, claim: Claim) -> "StorageAccess":
-        return cls(
-            claim, {name: os.environ[name] for name in (*ADDRESS_VARIABLES, OUTAGE_VARIABLE) if name in os.environ}
-        )
+        names = *ADDRESS_VARIABLES, OUTAGE_VARIABLE
+        return cls(claim, {name: os.environ[name] for name in names if name in os.environ})
 
     def enter(self) -> None:
-        """Comes before each job, since a node may have joined after `check_nodes`, or another driver taken over."""
+        """Check the storage before a job, since this node may be new or another driver may have taken over."""
         self._set_variables()
         if not self.claim.holds():
             raise StorageError(self._other_folder())
@@ -40,16 +39,14 @@ class StorageAccess:
         )
 
     def check_nodes(self) -> None:
-        """Asks each node that could run a job. One that does not answer is found out by its first job."""
+        """Probe each node that could run a job. A node that does not answer is checked by its first job."""
         probe = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_problem)
-        asked = {
-            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-                self
-            ): node["NodeManagerAddress"]
-            for node in ray.nodes()
-            if node["Alive"] and node["Resources"].get("CPU")
-        }
-        answers, late = ray.wait(list(asked), num_returns=len(asked), timeout=_ANSWER_SECONDS) if asked else ([], [])
+        asked = {}
+        for node in ray.nodes():
+            if node["Alive"] and node["Resources"].get("CPU"):
+                on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                asked[probe.options(scheduling_strategy=on_node).remote(self)] = node["NodeManagerAddress"]
+        answers, late = ray.wait(list(asked), num_returns=len(asked), timeout=_TIMEOUT_SECONDS) if asked else ([], [])
         for answer in late:
             ray.cancel(answer, force=True)
         for answer in answers:
@@ -57,14 +54,13 @@ class StorageAccess:
                 if problem := ray.get(answer):
                     raise BadValue(("storage",), problem)
             except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
-                raise SweepError(
-                    f"the node {asked[answer]} cannot run lethe_ray ({last_line(str(error))}). Install it there."
-                ) from error
+                problem = f"cannot run lethe_ray ({last_line(str(error))}). Install it there."
+                raise SweepError(f"the node {asked[answer]} {problem}") from error
             except ray.exceptions.RayError:
                 continue  # the node is gone
 
     def _set_variables(self) -> None:
-        """A node's own settings stand, since it may know the server by another name."""
+        """Apply the driver's variables. The node's own take precedence, as it may know the server by another name."""
         own_endpoint = any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
         for name, value in self.variables.items():
             if not (own_endpoint and name.startswith("AWS_ENDPOINT_URL")):

@@ -24,20 +24,22 @@ from lethe_ray.executors.ray.worker_report import OUR_CONNECTION, WorkerReport
 
 
 class _WorkerFailed(Exception):
-    """Carries the report of a worker's failure. Were it returned, the others would go on waiting for that worker."""
+    """Carries a failed worker's report. If the worker returned it, the others would keep waiting for that worker."""
 
 
 @dataclass(frozen=True)
 class TrainJob:
+    """A callable that a Tune trial runs to start Ray Train's workers and relay their reports."""
+
     work: bytes
     """A pickled function that takes a worker's rank and a function to report with, and returns the last report."""
     workers: int
     bundle: dict[str, float]
 
     def __call__(self) -> None:
-        """Raises if a worker dies. Checkpoints and retries are ours, not Train's.
+        """Run the job, and raise if a worker dies. Checkpoints and retries are ours, not Train's.
 
-        So is the process group. That of `TorchTrainer` would listen on every network interface, even for one worker.
+        So is the process group, because `TorchTrainer`'s would listen on every network interface, even for one worker.
         """
         scaling = ray.train.ScalingConfig(
             num_workers=self.workers, use_gpu="GPU" in self.bundle, resources_per_worker=self.bundle
@@ -52,12 +54,11 @@ class TrainJob:
                 # The driver removes the group of a job that it loses, and the others end with our own connection.
                 compat.fit_without_cleaner(trainer) if OUR_CONNECTION in os.environ else trainer.fit()
             except Exception as error:
-                ended = [
-                    one for one in getattr(error, "worker_failures", {}).values() if isinstance(one, _WorkerFailed)
-                ]
-                if not ended:
+                failures = getattr(error, "worker_failures", {}).values()
+                reported = [failure for failure in failures if isinstance(failure, _WorkerFailed)]
+                if not reported:
                     raise
-                content = ended[0].args[0]
+                content = reported[0].args[0]
         tune.report({"report": content})
 
 
@@ -84,9 +85,9 @@ class _Forward(UserCallback):
 
 @contextmanager
 def _relayed() -> Iterator[Any]:
-    """Passes the workers' reports on to Tune, and ends only when Tune has them all.
+    """Yield a callback that relays the workers' reports to Tune. The block ends only when Tune has them all.
 
-    With Ray's `TuneReportCallback`, a trial hangs for good if it reports while one of Train's is still on its way.
+    With Ray's `TuneReportCallback`, a trial hangs forever if it reports while one of Train's is still on its way.
     """
     queue = Queue(actor_options={"num_cpus": 0})
 

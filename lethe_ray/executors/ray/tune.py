@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Link(compat.DriverOnly):
+class _DriverState(compat.DriverOnly):
     """The driver's objects, which the searcher, the trial scheduler and the callback share."""
 
     queue: JobQueue
@@ -41,13 +41,12 @@ class _Link(compat.DriverOnly):
     lease: Lease
     runner: Runner
     groups: dict[str, str] = field(default_factory=dict)
-    """By job, the placement groups of Ray Train. One outlives a controller that is killed."""
+    """Ray Train's placement group for each job. We remove it, because it would outlive a killed controller."""
     logged: set[tuple[int, str]] = field(default_factory=set)
     jobs: list[Job] = field(default_factory=list)
 
     def job_of(self, trial: Trial) -> Job:
-        number: int = trial.config["number"]
-        return self.jobs[number]
+        return self.jobs[int(trial.config["number"])]
 
     def release(self, job: str) -> None:
         if group := self.groups.pop(job, None):
@@ -55,97 +54,95 @@ class _Link(compat.DriverOnly):
 
 
 class _JobSearcher(Searcher):
-    def __init__(self, link: _Link) -> None:
+    def __init__(self, state: _DriverState) -> None:
         super().__init__()
-        self._link = link
+        self._state = state
 
     def suggest(self, trial_id: str) -> Any:
-        link = self._link
-        if not link.capacity.has_room:
+        state = self._state
+        if not state.capacity.has_room:
             return None
-        if link.queue.done:
+        if state.queue.done:
             return Searcher.FINISHED
-        if (job := link.queue.take()) is None:
+        if (job := state.queue.take()) is None:
             return None
-        link.capacity.issued(job.id, job.workers(link.resource_plan.workers))
-        link.jobs.append(job)
-        return {
-            "number": len(link.jobs) - 1,
-            "job": job if link.resource_plan.runner == "actor" else link.runner.for_train(job),
-        }
+        state.capacity.issued(job.id, job.workers(state.resource_plan.workers))
+        state.jobs.append(job)
+        payload = job if state.resource_plan.runner == "actor" else state.runner.for_train(job)
+        return {"number": len(state.jobs) - 1, "job": payload}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        """`_Listener` tells the queue, because only a callback is given the cause of a crash."""
+        """Do nothing. `_Listener` updates the queue, because only a callback is given the cause of a crash."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The records are the only state."""
+        """Save nothing, since the records are the only state."""
 
 
 class _SparesStartingActors(FIFOScheduler):
-    """Says which trial gets an actor that has come free.
+    """A trial scheduler that chooses which pending trial gets an actor that has become free.
 
     Tune would give it to the oldest, and kill the actor that is starting for that one. With jobs shorter than an
     actor's start, no second actor would ever come up.
     """
 
-    def __init__(self, link: _Link) -> None:
+    def __init__(self, state: _DriverState) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._link = link
+        self._state = state
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         live: list[Trial] = sorted(compat.live_trials(tune_controller), key=lambda trial: trial.config["number"])
         pending = [trial for trial in live if trial.status == Trial.PENDING]
-        starting = self._link.capacity.max_workers - sum(trial.status == Trial.RUNNING for trial in live) - 1
+        starting = self._state.capacity.max_workers - sum(trial.status == Trial.RUNNING for trial in live) - 1
         return pending[max(0, min(starting, len(pending) - 1))] if pending else None
 
     def save(self, checkpoint_path: str) -> None:
-        """It has no state."""
+        """Save nothing, since this scheduler has no state."""
 
 
 class _Listener(tune.Callback):
-    def __init__(self, link: _Link) -> None:
-        self._link = link
+    def __init__(self, state: _DriverState) -> None:
+        self._state = state
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self._link.lease.check()
-        self._link.capacity.refresh()
+        self._state.lease.check()
+        self._state.capacity.refresh()
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if self._link.resource_plan.runner == "actor":
-            self._begun(self._link.job_of(trial))
+        if self._state.resource_plan.runner == "actor":
+            self._begun(self._state.job_of(trial))
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        link, job, report = self._link, self._link.job_of(trial), result["report"]
+        state, job, report = self._state, self._state.job_of(trial), result["report"]
         assert isinstance(report, WorkerReport)
         for message in report.messages:
-            if message not in link.logged:  # every worker would say the same
-                link.logged.add(message)
+            if message not in state.logged:  # every worker would log the same message
+                state.logged.add(message)
                 logger.log(*message)
         if report.fatal:
             raise report.fatal
         if report.group:
-            link.groups[job.id] = report.group
+            state.groups[job.id] = report.group
             self._begun(job)
         if report.curves is not None:
-            link.queue.running(job, report.epochs, report.curves)
+            state.queue.running(job, report.epochs, report.curves)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._link.queue.finish(self._ended(trial), trial.last_result["report"].error)
+        self._state.queue.finish(self._ended(trial), trial.last_result["report"].error)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         cause = str(trial.get_error() or "the worker died")
-        self._link.queue.lost(self._ended(trial), cause, out_of_memory=compat.was_killed_for_memory(cause))
+        self._state.queue.lost(self._ended(trial), cause, out_of_memory=compat.was_killed_for_memory(cause))
 
     def _begun(self, job: Job) -> None:
-        self._link.capacity.begun(job.id)
-        self._link.queue.running(job)
+        self._state.capacity.begun(job.id)
+        self._state.queue.running(job)
 
     def _ended(self, trial: Trial) -> Job:
-        job = self._link.job_of(trial)
-        self._link.capacity.ended(job.id)
-        self._link.release(job.id)
+        job = self._state.job_of(trial)
+        self._state.capacity.ended(job.id)
+        self._state.release(job.id)
         return job
 
 
@@ -154,48 +151,37 @@ def run_experiment(queue: JobQueue, resource_plan: ResourcePlan, capacity: Capac
     # Tune would end by warning, for each trial, that it lacks the result files which we have turned off.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     runner = Runner(ray.put(queue.context), resource_plan, StorageAccess.of(lease.claim))
-    link = _Link(queue, resource_plan, capacity, lease, runner)
+    state = _DriverState(queue, resource_plan, capacity, lease, runner)
     in_actor = resource_plan.runner == "actor"
-    resources = resource_plan.bundle if in_actor else _beside_driver()
+    resources = tune.PlacementGroupFactory([resource_plan.bundle if in_actor else _beside_driver()])
+    run: Callable[[Any], None] = runner.in_actor if in_actor else operator.call
+    tune_config = tune.TuneConfig(
+        search_alg=_JobSearcher(state),
+        scheduler=_SparesStartingActors(state) if in_actor else None,
+        num_samples=-1,
+        reuse_actors=in_actor,  # an actor reused around Train can leave its worker behind and hang the sweep
+        trial_dirname_creator=lambda trial: trial.trial_id,
+    )
+
+    def job(config: dict[str, Any]) -> None:
+        run(config["job"])
+
     with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
-        tuner = tune.Tuner(
-            tune.with_resources(
-                _trainable(runner.in_actor if in_actor else operator.call), tune.PlacementGroupFactory([resources])
-            ),
-            tune_config=tune.TuneConfig(
-                search_alg=_JobSearcher(link),
-                scheduler=_SparesStartingActors(link) if in_actor else None,
-                num_samples=-1,
-                reuse_actors=in_actor,  # an actor reused around Train can leave its worker behind and hang the sweep
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                name="sweep",
-                storage_path=scratch,
-                callbacks=[_Listener(link)],
-                verbose=0,
-            ),
-        )
+        run_config = tune.RunConfig(name="sweep", storage_path=scratch, callbacks=[_Listener(state)], verbose=0)
+        tuner = tune.Tuner(tune.with_resources(job, resources), tune_config=tune_config, run_config=run_config)
         try:
             compat.fit_unwrapped(tuner)
         finally:
-            for job in list(link.groups):
-                link.release(job)
+            for job_id in list(state.groups):
+                state.release(job_id)
     if not queue.done:
         raise KeyboardInterrupt  # Tune catches Ctrl-C, stops its trials and returns
 
 
 def _beside_driver() -> dict[str, float]:
-    """Where a trial waits for Train, which reserves its workers itself. If it held a core, two could deadlock.
+    """Return the resources of a trial that only waits for Train: no core, and the driver's node.
 
-    On a node that can be pre-empted, it would take the jobs of other nodes down with it.
+    Two trials that held cores could deadlock. On a pre-emptible node, a trial would take other nodes' jobs down too.
     """
     here = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     return {"CPU": 0, f"node:{here['NodeManagerAddress']}": 0.001}
-
-
-def _trainable(run: Callable[[Any], None]) -> Callable[[dict[str, Any]], None]:
-    def job(config: dict[str, Any]) -> None:
-        run(config["job"])
-
-    return job

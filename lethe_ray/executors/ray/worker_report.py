@@ -1,16 +1,16 @@
-"""What a worker tells the driver about a job."""
+"""The message that a worker sends to the driver about a job."""
 
 from dataclasses import dataclass
 
 from lethe_ray.storage.records import Curves
 
 OUR_CONNECTION = "LETHE_RAY_CONNECTED"
-"""A variable by which a job knows that the connection to Ray ends with the sweep."""
+"""An environment variable that tells a job that the connection to Ray ends with the sweep."""
 
 
 @dataclass(frozen=True)
 class WorkerReport:
-    """It travels as one object because Tune would flatten the curves' names."""
+    """A job's progress or outcome. It is sent as one object, because Tune would flatten the curves' names."""
 
     epochs: int = 0
     curves: Curves | None = None
@@ -19,6 +19,6 @@ class WorkerReport:
     group: str | None = None
     """The placement group of Ray Train workers that have just begun."""
     error: str | None = None
-    """Why the job failed. The others go on."""
+    """The traceback if the job failed, which does not stop other jobs."""
     fatal: Exception | None = None
     """A fault of the storage or a failed self-test, which stops the sweep."""

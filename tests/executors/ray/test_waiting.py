@@ -1,5 +1,5 @@
 from lethe_ray.executors.ray.autoscaler import Reason
-from lethe_ray.executors.ray.waiting import WaitReporter
+from lethe_ray.executors.ray.capacity import WaitReporter
 from lethe_ray.executors.resources import Node
 
 QUOTA = Reason("quota", "The quota is 0.", is_failure=True)
