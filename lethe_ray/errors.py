@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 Key = tuple[str | int, ...]
-"""The way to a value in a sweep file, such as `("methods", "ft", "lr")`."""
+"""The path to a value in a sweep file, such as `("methods", "ft", "lr")`."""
 
 
 class InputError(ValueError):
-    """Something that the user gave is wrong. The command line exits with 2."""
+    """An invalid sweep file, argument or input. The command line exits with 2."""
 
 
 class SweepError(RuntimeError):
-    """The sweep could not go on. The command line exits with 1."""
+    """A failure that stops a sweep. The command line exits with 1."""
 
 
 class Unreachable(InputError, SweepError):
-    """The cluster's address leads nowhere. It is bad input, which programs may also catch as a `SweepError`."""
+    """The cluster cannot be reached. This is bad input, which programs may also catch as a `SweepError`."""
 
 
 class SelfTestError(SweepError):
@@ -29,7 +29,7 @@ class SelfTestError(SweepError):
 
 
 class StorageError(OSError):
-    """The storage is full, refuses us or stays away. In a job, this is no fault of the method."""
+    """The storage is full, denies access or is unreachable. It does not count as a failure of the method."""
 
 
 class CorruptFileError(Exception):
@@ -41,7 +41,7 @@ class Diverged(ArithmeticError):
 
 
 class DeviceLost(Exception):
-    """The GPU has failed for good in this process. The job is tried again, like one whose worker died."""
+    """The GPU is no longer usable in this process. The job is retried, like one whose worker died."""
 
 
 class PeerLost(Exception):
@@ -65,11 +65,11 @@ class BadValue(InputError):
 
 
 class NotThereYet(BadValue):
-    """Data or weights are absent. That ends a sweep, while a dry run only notes it."""
+    """Data or weights are missing. This stops a sweep, while a dry run only reports it."""
 
 
 class NotDownloadedYet(NotThereYet):
-    """They are absent only because downloading is not allowed at this point."""
+    """Data or weights are missing only because downloading is not allowed at this point."""
 
 
 def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str | int) -> Path:
@@ -81,7 +81,7 @@ def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str | 
 
 @contextmanager
 def under(*prefix: str | int) -> Iterator[None]:
-    """Lets code report keys relative to its own part of the sweep file."""
+    """Prepend `prefix` to the key of any `BadValue` raised inside the block."""
     try:
         yield
     except BadValue as error:
@@ -93,7 +93,7 @@ def dotted(key: Key) -> str:
 
 
 def show(value: Any, limit: int = 160) -> str:
-    """A value as it would be written in a sweep file, on one short line."""
+    """Format a value as it would be written in a sweep file, on one short line."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
@@ -103,7 +103,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(problems: Sequence[str]) -> str:
-    """One problem as it is, or a line for each. A file's name may hold anything, so control characters are escaped."""
+    """Join problems into one message, a line for each. Control characters, as in file names, are escaped."""
     lines = ["".join(one if one.isprintable() else ascii(one)[1:-1] for one in text[:400]) for text in problems[:200]]
     if len(problems) == 1:
         return lines[0]
@@ -112,7 +112,7 @@ def listed(problems: Sequence[str]) -> str:
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Return a sentence that suggests the nearest known word, or else lists the known words."""
     choices = list(known)
     nearest = difflib.get_close_matches(str(word).strip().lower(), choices, n=1)
     if nearest:
@@ -125,6 +125,6 @@ def last_line(traceback: str) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """The first line of another library's error, for quoting in ours."""
+    """Return the first line of another library's error, for quoting in ours."""
     lines = str(error).strip().splitlines()
     return (lines[0] if lines else type(error).__name__)[:300].rstrip(".")

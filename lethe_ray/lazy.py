@@ -1,4 +1,4 @@
-"""torch, imported on first use. That takes seconds, which checking a sweep file should not wait for.
+"""Imports torch on first use, so that checking a sweep file does not wait seconds for it.
 
 A deferred name can be called and asked for attributes. It cannot serve as a base class, in `isinstance` or at the top
 level of a module, and annotations that name one need `from __future__ import annotations`.
@@ -11,7 +11,7 @@ __all__ = ["Deferred", "F", "Tensor", "nn", "torch"]
 
 
 class Deferred:
-    """Stands for the object at `module:attribute`."""
+    """A proxy that imports the object at `module:attribute` when it is used."""
 
     def __init__(self, target: str) -> None:
         self._target = target

@@ -12,14 +12,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from lethe_ray.errors import BadValue, Key, require_path, suggest
 
 
-def _refuse_truth_value(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false.")
     return value
 
 
-Integer = Annotated[int, BeforeValidator(_refuse_truth_value)]
-Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
+Integer = Annotated[int, BeforeValidator(_refuse_bool)]
+Number = Annotated[float, BeforeValidator(_refuse_bool)]
 Count = Annotated[Integer, Field(ge=1, le=10**9)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -27,7 +27,7 @@ Share = Annotated[Number, Field(ge=0, lt=1)]
 Portion = Annotated[Number, Field(gt=0, le=1)]
 Whole = Annotated[Integer, Field(ge=0)]
 BatchSize = Annotated[Integer, Field(ge=2, le=10**6)]
-"""For a batch that mixes or compares samples, and so needs two."""
+"""The size of a batch that mixes or compares samples, and so needs at least two."""
 Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 Section = TypeVar("Section", bound="Options")
@@ -35,7 +35,7 @@ _STRICTNESS = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerc
 
 
 class Options(BaseModel):
-    """Frozen and typed. Unknown keys are refused, and a section left empty takes its defaults."""
+    """A frozen, typed section of a sweep file. Unknown keys are refused, and an empty section takes its defaults."""
 
     model_config = _STRICTNESS
 
@@ -56,7 +56,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, given: Any) -> Self:
-        """Validates `given`, and raises its first problem as a `BadValue`."""
+        """Validate `given`, and raise its first problem as a `BadValue`."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -64,7 +64,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse_field(cls, name: str, given: Any) -> Any:
-        """Validates one field's value, apart from the rules that join several fields."""
+        """Validate one field's value, without the rules that involve several fields."""
         adapter: TypeAdapter[Any] = TypeAdapter(cls.model_fields[name].rebuild_annotation(), config=_STRICTNESS)
         try:
             return adapter.validate_python(given)
@@ -72,7 +72,7 @@ class Options(BaseModel):
             raise _reword(error) from None
 
     def declared_epochs(self) -> int:
-        """The option `epochs`, where there is one, as a guess at the length of a run."""
+        """Return the option `epochs`, or 1 if there is none, as an estimate of a run's length."""
         epochs = getattr(self, "epochs", None)
         return max(1, epochs) if isinstance(epochs, int) else 1
 
@@ -90,7 +90,7 @@ class Options(BaseModel):
 
 @dataclass(frozen=True)
 class InputPath:
-    """In a field's `Annotated`, this says that its value is a path, if it starts with `prefix`."""
+    """An annotation that marks a field's value as an input path, if the value starts with `prefix`."""
 
     kind: Literal["file", "folder"] | None
     prefix: str = ""
@@ -109,26 +109,20 @@ def map_paths(options: Section, change: Callable[[Key, InputPath, str], str], ke
 
 
 def check_paths(options: Options) -> None:
-    """Raise `NotThereYet` if an input path leads nowhere."""
+    """Raise `NotThereYet` if an input path does not exist."""
     map_paths(options, lambda key, mark, path: str(require_path(mark.kind, path, *key) if mark.kind else path))
 
 
 _WORDING = {
     "missing": "is missing. Add it.",
-    "model_type": "must be a mapping. Write it as {key: value, ...}.",
-    "dict_type": "must be a mapping. Write it as {key: value, ...}.",
-    "list_type": "must be a list. Write it in [square brackets].",
-    "tuple_type": "must be a list. Write it in [square brackets].",
     "too_short": "is empty. Give it at least one entry.",
     "string_too_short": "is empty. Give it a value.",
-    "float_parsing": "must be a number. Write it like 0.001 or 1e-3.",
-    "float_type": "must be a number. Write it like 0.001 or 1e-3.",
-    "int_parsing": "must be a whole number.",
-    "int_type": "must be a whole number.",
-    "int_from_float": "must be a whole number.",
-    "bool_parsing": "must be true or false.",
-    "bool_type": "must be true or false.",
     "string_type": "must be text.",
+    **dict.fromkeys(["model_type", "dict_type"], "must be a mapping. Write it as {key: value, ...}."),
+    **dict.fromkeys(["list_type", "tuple_type"], "must be a list. Write it in [square brackets]."),
+    **dict.fromkeys(["float_parsing", "float_type"], "must be a number. Write it like 0.001 or 1e-3."),
+    **dict.fromkeys(["int_parsing", "int_type", "int_from_float"], "must be a whole number."),
+    **dict.fromkeys(["bool_parsing", "bool_type"], "must be true or false."),
 }
 
 
@@ -148,12 +142,12 @@ def _reword(error: ValidationError) -> BadValue:
 
 
 def share_of(share: float, count: int) -> int:
-    """floor(share * count), in exact arithmetic: as floats, 0.29 * 100 falls short of 29."""
+    """Return floor(share * count) in exact arithmetic. As floats, 0.29 * 100 falls short of 29."""
     return math.floor(Fraction(str(share)) * count)
 
 
 class MethodOptions(Options):
-    """The base of each scenario's methods."""
+    """The base class of every method."""
 
     data_parallel: ClassVar[bool] = False
-    """Whether it trains only through `fit`, on losses that are means over samples, so that workers can split them."""
+    """Whether workers can split its batches. It must train only through `fit`, on losses that average over samples."""

@@ -19,20 +19,20 @@ from lethe_ray.storage.s3 import Bucket
 
 @dataclass(frozen=True)
 class Folder:
-    """Holds only its address, so it can be sent to a worker and never carries a credential.
+    """A local folder or an S3 prefix. It holds only its address and no credentials, so it can be sent to a worker.
 
     Reading a file that is not there raises `FileNotFoundError`, and every other fault is a `StorageError`.
     """
 
     location: str
     retries: bool = True
-    """Whether it waits for an outage to end."""
+    """Whether calls wait for an S3 outage to end."""
     failing_since: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
     """When each bucket's outage began. Subfolders share it, so the clean-up after an outage does not wait again."""
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Folder":
-        """The folder that a user means: `~` is expanded, and a relative path starts at the working directory."""
+        """Return the folder that a user named. `~` is expanded, and a relative path starts at the working directory."""
         text = os.fspath(location).removeprefix("file://")
         if text.startswith("s3://"):
             return cls(text.rstrip("/"))
@@ -64,15 +64,15 @@ class Folder:
         self._medium.write(name, content)
 
     def create(self, name: str, content: bytes) -> bool:
-        """Writes only if there is no such file, and says whether it did. Of several that try at once, one succeeds."""
+        """Write a file only if it does not exist, and return whether it did. Of concurrent calls, one succeeds."""
         return self._medium.create(name, content)
 
     def files(self) -> list[str]:
-        """Every file below this folder, as sorted relative paths."""
+        """Return every file below this folder, as sorted relative paths."""
         return sorted(self._medium.files())
 
     def remove(self, name: str) -> None:
-        """Removes a file, if it is there, and the folders below this one that it leaves empty."""
+        """Remove a file, if it is there, and the folders below this one that it leaves empty."""
         self._medium.remove(name)
 
     def remove_folder(self, name: str) -> None:
@@ -80,7 +80,7 @@ class Folder:
             self.remove(f"{name}/{file}")
 
     def remove_partial_files(self, older_than: float = 0) -> None:
-        """What processes left behind that were killed while they wrote. The age is in seconds."""
+        """Remove the temporary files of killed writers that are at least `older_than` seconds old."""
         self._medium.remove_partial_files(older_than)
 
     def try_writing(self) -> None:
@@ -90,7 +90,7 @@ class Folder:
         self.remove(name)
 
     def check_usable(self, *, write: bool = False) -> None:
-        """Raises `InputError` promptly, and leaves no trace. A bucket's right to write can be told only by writing."""
+        """Raise `InputError` promptly if the folder is unusable. Only `write` tests the right to write to a bucket."""
         self.without_retries._medium.check(write=write)
 
     @property
@@ -99,17 +99,17 @@ class Folder:
 
 
 def local_path(text: str, base: Path) -> Path:
-    """An absolute path, with `~` expanded and a relative path starting at `base`."""
+    """Return an absolute path, with `~` expanded and a relative path starting at `base`."""
     return (base / os.path.expanduser(text)).resolve()  # noqa: PTH111 (pathlib raises on an unknown ~user)
 
 
 def digest(value: Any) -> str:
-    """A name for JSON-like content. Stored results are found by it, so its output must never change."""
+    """Return a short hash of JSON-like content. Stored results are found by it, so its output must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:20]
 
 
 def file_name(label: str) -> str:
-    """A label as one harmless path component. Different labels give different names."""
+    """Turn a label into one safe path component. Different labels give different names."""
     name = re.sub(r"[^\w.,=+ -]", "_", label).strip(". ").encode()[:100].decode(errors="ignore")
     return name if name and name == label else f"{name}-{digest(label)[:8]}"
 

@@ -1,4 +1,4 @@
-"""The latest checkpoint of each job in progress, in `checkpoints/<job>/`. Any node and runner can go on from it."""
+"""The latest checkpoint of each job in progress, in `checkpoints/<job>/`. Any executor can resume from it."""
 
 import io
 import logging
@@ -20,10 +20,10 @@ class Checkpoints:
         (self._folder / job).write(_LATEST, content)
 
     def load(self, job: str) -> bytes | None:
-        """Releases that left checkpoints to Ray Train have them in `checkpoint_<time>/`, which sorts before ours."""
+        """Return the newest intact checkpoint. Older releases wrote `checkpoint_<time>/`, which sorts before ours."""
         folder = self._folder / job
         for name in reversed([name for name in folder.files() if name.endswith(_STATE)]):
-            if _is_whole(content := folder.read(name)):
+            if _is_intact(content := folder.read(name)):
                 return content
             logger.warning("%s is damaged, and is not used.", folder.path(name))
         return None
@@ -37,8 +37,8 @@ class Checkpoints:
                 self._folder.remove(name)
 
 
-def _is_whole(content: bytes) -> bool:
-    """torch.save makes a zip archive with checksums, which torch.load does not check."""
+def _is_intact(content: bytes) -> bool:
+    """Verify the checksums in torch.save's zip archive, which torch.load does not check."""
     try:
         return zipfile.ZipFile(io.BytesIO(content)).testzip() is None
     except Exception:  # damage can derail the reader in many ways

@@ -17,12 +17,12 @@ class Disk:
         self._root = Path(location)
 
     def exists(self, name: str) -> bool:
-        with self._doing("read", name), suppress(FileNotFoundError, NotADirectoryError):
+        with self._as_storage_error("read", name), suppress(FileNotFoundError, NotADirectoryError):
             return bool((self._root / name).stat())
         return False
 
     def read(self, name: str) -> bytes:
-        with self._doing("read", name):
+        with self._as_storage_error("read", name):
             return (self._root / name).read_bytes()
 
     def write(self, name: str, content: bytes) -> None:
@@ -44,7 +44,7 @@ class Disk:
         return [str(path.relative_to(self._root)) for path in self._walk() if not path.name.endswith(_PARTIAL)]
 
     def remove(self, name: str) -> None:
-        with self._doing("remove", name):
+        with self._as_storage_error("remove", name):
             (self._root / name).unlink(missing_ok=True)
         for parent in Path(name).parents[:-1]:
             with suppress(OSError):
@@ -66,13 +66,13 @@ class Disk:
             if not isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise error  # a folder that cannot be listed must not pass for an empty one
 
-        with self._doing("list", ""):
+        with self._as_storage_error("list", ""):
             return [Path(folder, name) for folder, _, names in os.walk(self._root, onerror=refuse) for name in names]
 
     @contextmanager
     def _staged(self, name: str, content: bytes) -> Iterator[Path]:
         partial = (self._root / name).with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
-        with self._doing("write", name):
+        with self._as_storage_error("write", name):
             partial.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
@@ -84,7 +84,7 @@ class Disk:
                 partial.unlink(missing_ok=True)
 
     @contextmanager
-    def _doing(self, action: str, name: str) -> Iterator[None]:
+    def _as_storage_error(self, action: str, name: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

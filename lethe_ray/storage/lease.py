@@ -1,7 +1,7 @@
 """Keeps a sweep's folder to one driver, on a disk or in a bucket, without trusting any two clocks to agree.
 
-The driver rewrites a small file every few seconds. Whoever finds that file unchanged for several beats takes over, and
-a driver that finds another's token in it stops.
+The driver rewrites a small file every few seconds, as a heartbeat. Another driver takes over if the file stays
+unchanged for several beats, and a driver that finds another's token in it stops.
 """
 
 import json
@@ -31,7 +31,7 @@ _SILENT_BEATS = 4
 
 @dataclass(frozen=True)
 class Claim:
-    """A worker that can read this token sees the driver's own folder, and not a copy or a namesake."""
+    """A driver's token. A worker that can read it sees the driver's own folder, not a copy at the same path."""
 
     folder: Folder
     token: str
@@ -41,33 +41,34 @@ class Claim:
 
 
 class Lease:
+    """The exclusive right to run the sweep in a folder, renewed by a heartbeat thread while it is `held`."""
+
     def __init__(self, folder: Folder) -> None:
         self.claim = Claim(folder, uuid.uuid4().hex)
         self.lost = False
         self._folder = folder
-        self._impatient = Claim(folder.without_retries, self.claim.token)
+        self._no_retries = Claim(folder.without_retries, self.claim.token)
         self._beats = 0
         self._released = threading.Event()
 
     def check(self) -> None:
         if self.lost:
-            raise SweepError(
-                f"another driver has taken over {self._folder.location}, or it was removed. This one stops."
-            )
+            location = self._folder.location
+            raise SweepError(f"another driver has taken over {location}, or it was removed. This one stops.")
 
     @contextmanager
     def held(self) -> Iterator["Lease"]:
         self._acquire()
-        heart = threading.Thread(target=self._beat, daemon=True)
-        heart.start()
+        heartbeat = threading.Thread(target=self._beat, daemon=True)
+        heartbeat.start()
         try:
             yield self
         finally:
             self._released.set()
-            heart.join()
-            with suppress(StorageError):  # the next driver will find it silent
-                if self._impatient.holds():
-                    self._impatient.folder.remove(FILE)
+            heartbeat.join()
+            with suppress(StorageError):  # the next driver will see no heartbeat
+                if self._no_retries.holds():
+                    self._no_retries.folder.remove(FILE)
 
     def _acquire(self) -> None:
         while not self._folder.create(FILE, self._content()):
@@ -76,7 +77,7 @@ class Lease:
             if self._is_alive(holder):
                 raise self._taken(holder)
             self._folder.write(FILE, self._content())
-            time.sleep(1)  # of two that take over at once, the later write stands
+            time.sleep(1)  # of two that take over at once, the later write wins
             if not self.claim.holds():
                 raise self._taken(_holder(self._folder) or {})
             return
@@ -101,10 +102,10 @@ class Lease:
         misses = 0
         while not self.lost and not self._released.wait(BEAT_SECONDS):
             with suppress(StorageError):  # whatever else writes will report it
-                misses = 0 if self._impatient.holds() else misses + 1
+                misses = 0 if self._no_retries.holds() else misses + 1
                 self.lost = misses > 1  # a server that is starting again may deny having the file
                 if not misses:
-                    self._impatient.folder.write(FILE, self._content())
+                    self._no_retries.folder.write(FILE, self._content())
 
     def _content(self) -> bytes:
         self._beats += 1
@@ -122,7 +123,7 @@ def _holder(folder: Folder) -> dict[str, Any] | None:
 
 
 def _machine() -> str:
-    """Equal only where process numbers mean the same."""
+    """Return an ID that two processes share only if they see the same process IDs."""
     with suppress(OSError):
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {Path('/proc/self/ns/pid').readlink()}"
     return socket.gethostname()

@@ -19,6 +19,7 @@ Precision = Literal["fp32", "bf16", "fp16"]
 Scalar = bool | int | float | str | None
 Value = Scalar | list[Scalar]
 Metrics = dict[str, float]
+Objectives = dict[str, Direction]
 Curves = dict[str, list[tuple[int, float]]]
 """For each curve's name, its (epoch, value) points."""
 
@@ -61,7 +62,7 @@ class VersionedModel(FrozenModel):
 
 
 class Grid(FrozenModel):
-    """A table of figures that a run measured beside its metrics."""
+    """A table of values that a run measured in addition to its metrics."""
 
     rows: list[str]
     columns: list[str]
@@ -85,7 +86,7 @@ class Record(VersionedModel):
     code: str | None = None
     """A hash of the source of a user's own method, or a built-in method's version if that is above 1."""
     trial: str | None = None
-    """Shared by the runs of one set of options. A reference model has none."""
+    """The ID that the runs of one set of options share. A reference model has none."""
     number: int | None = None
     params: dict[str, Value] = {}
     phase: Phase
@@ -95,25 +96,27 @@ class Record(VersionedModel):
     curves: Curves = {}
     grids: dict[str, Grid] = {}
     caveats: list[str] = []
-    """What a reader of its figures should know."""
+    """Warnings to show with its metrics."""
     error: str | None = None
     finished_at: float
     environment: dict[str, Scalar] = {}
 
 
 class Metric(FrozenModel):
+    """A metric's description, and how reports show it."""
+
     description: str
     headline: bool = False
-    """Shown even where there is no room for every metric."""
+    """Whether it is shown even where there is no room for every metric."""
     cost: bool = False
-    """A cost is left out when methods are compared with the references, whose cost is of another kind."""
+    """Whether it is a cost, such as time. Costs are not compared with those of the reference models."""
     decimals: int = 2
     most: float | None = None
     """The top of its scale, where a limit given in percent would otherwise pass unnoticed."""
     short: str | None = None
     """Its name in the paper's tables."""
     aim: Literal["min", "max", "match"] | None = None
-    """`match` is for a figure that should equal that of the target reference."""
+    """The better direction. `match` means that it should equal the target reference model's value."""
     table: str | None = None
     """The title of the table that it belongs to, if that is not the main one."""
 
@@ -126,12 +129,12 @@ class Limit(FrozenModel):
     max: float | None = None
 
     def excess(self, value: float) -> float:
-        """How far outside the limit a value lies, or 0."""
+        """Return how far outside the limit a value lies, or 0."""
         return max(0.0, 0.0 if self.min is None else self.min - value, 0.0 if self.max is None else value - self.max)
 
 
 class ReferenceRoles(FrozenModel):
-    """The names of a scenario's reference models, by the part that each plays in a verdict."""
+    """The names of a scenario's reference models, by their roles in a verdict."""
 
     untouched: str | None = None
     target: str | None = None
@@ -148,7 +151,7 @@ class ScenarioEntry(FrozenModel):
     key: str
     settings: dict[str, Any]
     precision: Precision | None = None
-    """Of its training steps, if that was fixed before the sweep began. It is then part of the key."""
+    """The training precision, if it was fixed before the sweep began. It is then part of the key."""
 
 
 class MethodEntry(FrozenModel):
@@ -159,7 +162,7 @@ class MethodEntry(FrozenModel):
 
 
 class Manifest(VersionedModel):
-    """The sweep as it was last started."""
+    """A sweep's scenarios, methods and settings, as of its last start."""
 
     id: str
     name: str
@@ -167,13 +170,13 @@ class Manifest(VersionedModel):
     methods: list[MethodEntry]
     metrics: dict[str, Metric]
     roles: ReferenceRoles = Field(validation_alias="yardsticks", serialization_alias="yardsticks")
-    objectives: dict[str, Direction]
+    objectives: Objectives
     require: dict[str, Limit]
     seeds: dict[Phase, list[int]]
     resources: dict[str, Scalar] | None = None
     """The sweep file's `resources`, which the first release did not store."""
     adopted: set[str] = set()
-    """Records from before this start that fit the sweep as it is now."""
+    """The IDs of records from earlier starts that fit the sweep as it is now."""
 
     @field_serializer("adopted")
     def _in_order(self, adopted: set[str]) -> list[str]:
@@ -181,12 +184,12 @@ class Manifest(VersionedModel):
 
     @property
     def rules(self) -> dict[str, Any]:
-        """What picks the winners. The objectives' order is part of it."""
+        """The settings that decide the winners: the limits, and the objectives in their order."""
         return self.model_dump(include={"require"}) | {"order": list(self.objectives.items())}
 
-    def format_metrics(self, figures: Mapping[str, float], names: Iterable[str]) -> str:
-        """Those of the named metrics that `figures` has, as in "retention 0.920, seconds 3.10"."""
-        return ", ".join(f"{name} {self.metrics[name].text(figures[name])}" for name in names if name in figures)
+    def format_metrics(self, values: Mapping[str, float], names: Iterable[str]) -> str:
+        """Format the named metrics that `values` has, as in "retention 0.920, seconds 3.10"."""
+        return ", ".join(f"{name} {self.metrics[name].text(values[name])}" for name in names if name in values)
 
     def in_scenario(self, key: str, text: str) -> str:
         """Return a message about a scenario, after that scenario's label if the sweep has several."""
@@ -194,7 +197,7 @@ class Manifest(VersionedModel):
         return f"{label}: {text}" if len(self.scenarios) > 1 else text
 
     def precision_to_repeat(self, run: Record) -> str:
-        """The `resources.precision` with which another sweep trains as this run did, on the same reference models."""
+        """Return the `resources.precision` that repeats this run in another sweep, with the same reference models."""
         if fixed := next(entry.precision for entry in self.scenarios if entry.key == run.scenario):
             return fixed
         if "precision" not in run.environment:

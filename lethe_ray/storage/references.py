@@ -19,15 +19,17 @@ _WEIGHTS = "model.safetensors"
 
 
 class ReferenceEntry(VersionedModel):
+    """The description that is stored with a reference model's weights."""
+
     inputs: dict[str, Any]
-    """What the key was made from."""
+    """The inputs from which the key was computed."""
     seconds: float
     curves: Curves
     sha256: str | None = None
     diverged: str | None = None
-    """Why there are no weights."""
+    """How training diverged, if it did. There are then no weights."""
     file: Annotated[str, Field(pattern=r"^[\w-]+\.safetensors$")] = _WEIGHTS
-    """Differs only if another job had taken that name."""
+    """The name of the weights file. It differs from the default only if another job had taken that name."""
 
 
 class ReferenceCache:
@@ -37,7 +39,7 @@ class ReferenceCache:
         self._root = storage / self.FOLDER
 
     def save(self, key: str, entry: ReferenceEntry, weights: bytes | None) -> None:
-        """The first model to be stored stands, since another sweep may already be judged against it.
+        """Store a model unless the key has one already, against which another sweep may have been evaluated.
 
         The entry is written last, so weights without one are never trusted.
         """
@@ -90,5 +92,5 @@ class ReferenceCache:
 
 
 def _checksum(logits: NDArray[Any]) -> str:
-    """Serves as the tensor's name in its file."""
+    """Return a hash of the logits, which is stored as the tensor's name."""
     return digest([logits.shape, hash_array(logits)])

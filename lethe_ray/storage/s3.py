@@ -1,4 +1,4 @@
-"""Objects under an S3 prefix. S3 shows an object only once it is whole, and each call here outlasts an outage."""
+"""Objects under an S3 prefix. S3 shows an object only once it is whole, and calls are retried during an outage."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from lethe_ray.errors import InputError, StorageError, one_line
 
 T = TypeVar("T")
 ADDRESS_VARIABLES = "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"
-"""They say where the storage is, and hold no secret."""
+"""The variables that locate the storage. They hold no secret."""
 OUTAGE_VARIABLE = "LETHE_RAY_OUTAGE_SECONDS"
 _BRIEF_RETRY_SECONDS = 2
 
@@ -69,10 +69,10 @@ class Bucket:
         self._retried("remove", name, lambda s3, path: s3.rm_file(path))
 
     def remove_partial_files(self, older_than: float) -> None:
-        """There are none."""
+        """Do nothing, since S3 has no partial objects."""
 
     def check(self, *, write: bool) -> None:
-        """Lists first, because some servers create a bucket that is written to."""
+        """Raise `InputError` if the bucket is unusable. List first, since some servers create a bucket on a write."""
         request = {"Bucket": self._bucket, "Prefix": self._prefix, "MaxKeys": 1}
         outage_seconds()  # refuses a bad value now, and not in an outage
         try:
@@ -102,12 +102,13 @@ class Bucket:
                 if action == "read" and isinstance(error, FileNotFoundError):
                     raise
                 reset_s3_client()
-                if _may_be_credentials(error) and not looked_up_again:
+                # The credentials may have appeared or changed since. S3 answers an expired token with 400.
+                if (_lacks_credentials(error) or _status(error) in (400, 401, 403)) and not looked_up_again:
                     looked_up_again = True
                     continue
                 since = self._failing_since.setdefault(self._bucket, began) if self._retries else began
                 waited = time.monotonic() - since
-                if not _may_pass(error) or waited >= (outage_seconds() if self._retries else _BRIEF_RETRY_SECONDS):
+                if not _is_transient(error) or waited >= (outage_seconds() if self._retries else _BRIEF_RETRY_SECONDS):
                     raise StorageError(f"cannot {action} {path}: {one_line(error).rstrip(':')}") from error
                 time.sleep(pause)
                 pause = min(2 * pause, 5)
@@ -145,18 +146,12 @@ def _is_malformed(error: BaseException | None) -> bool:
     return isinstance(error, ParamValidationError)
 
 
-def _may_be_credentials(error: Exception) -> bool:
-    """They were not found, or have been replaced since. S3 answers an expired token with 400."""
-    return _lacks_credentials(error) or _status(error) in (400, 401, 403)
-
-
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     status = _status(error)
     if status is None:
         return not (isinstance(error, ValueError | TypeError) or _is_malformed(error))
-    return (
-        status >= 500 or status in (408, 409, 429) or _response(error).get("Error", {}).get("Code") == "RequestTimeout"
-    )
+    timed_out = _response(error).get("Error", {}).get("Code") == "RequestTimeout"
+    return status >= 500 or status in (408, 409, 429) or timed_out
 
 
 def s3_client() -> Any:
@@ -164,13 +159,13 @@ def s3_client() -> Any:
 
 
 def reset_s3_client() -> None:
-    """Call it after an error: a client keeps the credentials that it first found, even if it found none."""
+    """Drop the cached client. It keeps the credentials that it first found, even if it found none."""
     _connected.cache_clear()
 
 
 @lru_cache(maxsize=1)
 def _connected(process: int, environment: object) -> Any:
-    """The libraries' own retries would multiply with ours, and keep a wrong address waiting for minutes."""
+    """Create a client without retries, which would multiply with ours. The arguments are only the cache's key."""
     config = fsspec.config.conf.get("s3", {}).get("config_kwargs", {}) | {"retries": {"total_max_attempts": 1}}
     filesystem = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
     filesystem.retries = 1
