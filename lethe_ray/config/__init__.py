@@ -1,1 +1,1 @@
-"""From a sweep file to typed settings and a checked plan. Nothing here imports torch."""
+"""Turns a sweep file into typed settings and a checked plan. Nothing here imports torch."""

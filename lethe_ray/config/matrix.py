@@ -26,7 +26,7 @@ ONLY_SCENARIO = "default"
 
 @dataclass(frozen=True)
 class MatrixCell:
-    """One cell of the matrix."""
+    """One combination of the matrix's values, and the scenario that it gives."""
 
     label: str
     spec: ScenarioSpec

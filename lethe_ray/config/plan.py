@@ -1,4 +1,4 @@
-"""From a sweep file to a checked plan. Cheap checks come first, so most mistakes are refused before data is read."""
+"""Turns a sweep file into a plan. Cheap checks come first, so most mistakes are refused before data is read."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +14,7 @@ from lethe_ray.methods.registry import BUILT_IN
 from lethe_ray.options import check_paths
 from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec
 from lethe_ray.storage import Folder, digest, file_name
-from lethe_ray.storage.records import Direction, Limit, Manifest, MethodEntry, Phase, ScenarioEntry, SweepFolder
+from lethe_ray.storage.records import Limit, Manifest, MethodEntry, Objectives, Phase, ScenarioEntry, SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 
 
@@ -28,19 +28,22 @@ class MethodSearchSpec:
 
 @dataclass(frozen=True)
 class Prepared:
+    """A plan's scenarios by label, and notes for the user. A dry run omits scenarios whose inputs are missing."""
+
     scenarios: dict[str, Scenario]
-    """By label. A dry run leaves out those whose inputs are not there yet."""
     notes: list[str]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked sweep file, before any data or model has been opened."""
+
     name: str
     storage: Folder
     settings: Settings
     cells: list[MatrixCell]
     method_specs: list[MethodSearchSpec]
-    objectives: dict[str, Direction]
+    objectives: Objectives
 
     @classmethod
     def of(cls, raw: RawConfig, *, need_paths: bool = False, cells: list[MatrixCell] | None = None) -> "Plan":
@@ -74,7 +77,7 @@ class Plan:
         return {"search": self.settings.seeds.search, "final": self.settings.seeds.final}
 
     def prepare(self, *, dry_run: bool) -> Prepared:
-        """Looks at the data, then at the model, and only then downloads and decodes."""
+        """Check the data, then the model, and only then download and decode them."""
         inputs = InputCache(download=False)
         notes: list[str] = []
 
@@ -107,10 +110,7 @@ class Plan:
         return Prepared(scenarios, list(dict.fromkeys(notes + inputs.notes)))
 
     def check_methods(self, inputs: InputCache) -> list[str] | None:
-        """Returns the warnings, or `None` if a model has first to be downloaded.
-
-        A warning that does not hold for every scenario names those for which it does.
-        """
+        """Check each method in each scenario. Return the warnings, or `None` if a model must be downloaded first."""
         warned: dict[str, list[str]] = {}
         for cell in self.cells:
             with cell.with_source_location("scenario"):
@@ -118,14 +118,14 @@ class Plan:
                     check = cell.spec.method_check(inputs)
                 except NotDownloadedYet:
                     return None
-            for method_spec in self.method_specs:
+            for spec in self.method_specs:
                 with (
-                    cell.with_source_location("methods", method_spec.label),
-                    method_spec.type.wrap_user_errors("failed in its check"),
+                    cell.with_source_location("methods", spec.label),
+                    spec.type.wrap_user_errors("failed in its check"),
                 ):
-                    warnings = dict.fromkeys(map(check, method_spec.space.samples()))
+                    warnings = dict.fromkeys(map(check, spec.space.samples()))
                 for warning in filter(None, warnings):
-                    warned.setdefault(f"{method_spec.label}: {warning}", []).append(cell.label)
+                    warned.setdefault(f"{spec.label}: {warning}", []).append(cell.label)
         return [
             text if len(labels) == len(self.cells) else f"{text} (Scenario {'; '.join(labels)}.)"
             for text, labels in warned.items()
@@ -133,20 +133,17 @@ class Plan:
 
     def manifest(self, scenarios: Mapping[str, Scenario]) -> Manifest:
         spec = self.cells[0].spec
-        entries = [
-            ScenarioEntry(
-                label=cell.label,
-                key=scenarios[cell.label].key,
-                settings=cell.spec.model_dump(exclude_none=True),
-                precision=scenarios[cell.label].precision,
-            )
-            for cell in self.cells
-            if cell.label in scenarios
-        ]
-        spaces = [[one.label, one.type.key, one.space.fixed, one.space.describe()] for one in self.method_specs]
-        methods = [
-            MethodEntry(label=one.label, type=one.type.name, searched=one.space.describe()) for one in self.method_specs
-        ]
+        entries = []
+        for cell in self.cells:
+            if cell.label in scenarios:
+                key, precision = scenarios[cell.label].key, scenarios[cell.label].precision
+                settings = cell.spec.model_dump(exclude_none=True)
+                entries.append(ScenarioEntry(label=cell.label, key=key, settings=settings, precision=precision))
+        methods, spaces = [], []
+        for method in self.method_specs:
+            searched = method.space.describe()
+            methods.append(MethodEntry(label=method.label, type=method.type.name, searched=searched))
+            spaces.append([method.label, method.type.key, method.space.fixed, searched])
         return Manifest(
             id=digest([[entry.key for entry in entries], spaces, self.seeds]),
             name=self.name,
@@ -166,13 +163,12 @@ def _name(given: str | None, raw: RawConfig) -> str:
     if name.casefold() == ReferenceCache.FOLDER:
         raise BadValue(("name",), f"{name} is the folder of the shared reference models. Choose another name.")
     if name != name.strip(". ") or not 0 < len(name.encode()) <= 200 or not name.isprintable() or {*name} & {*"/\\"}:
-        raise BadValue(
-            ("name",), "cannot be a folder's name. Use up to 200 bytes, no slashes, and no dot or space at either end."
-        )
+        problem = "cannot be a folder's name. Use up to 200 bytes, no slashes, and no dot or space at either end."
+        raise BadValue(("name",), problem)
     return name
 
 
-def _objectives(settings: Settings, cells: list[MatrixCell]) -> dict[str, Direction]:
+def _objectives(settings: Settings, cells: list[MatrixCell]) -> Objectives:
     spec = cells[0].spec
     unmeasured = {
         metric: reason if cell.label == ONLY_SCENARIO else f"with {cell.label}, {reason}"
@@ -193,12 +189,9 @@ def _objectives(settings: Settings, cells: list[MatrixCell]) -> dict[str, Direct
         return dict(settings.search.objectives)
     for metric in unmeasured.keys() & spec.default_objectives.keys():
         if any(metric not in cell.spec.unmeasured() for cell in cells):
-            raise BadValue(
-                ("matrix",),
-                f"{metric} cannot be an objective of every scenario: {unmeasured[metric]}. "
-                "Split the sweep, or name search.objectives.",
-            )
-    return {metric: way for metric, way in spec.default_objectives.items() if metric not in unmeasured}
+            problem = f"{metric} cannot be an objective of every scenario: {unmeasured[metric]}."
+            raise BadValue(("matrix",), f"{problem} Split the sweep, or name search.objectives.")
+    return {metric: direction for metric, direction in spec.default_objectives.items() if metric not in unmeasured}
 
 
 def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:
@@ -206,10 +199,8 @@ def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:
     for label in labels:
         if not label.strip() or not label.isprintable():
             raise BadValue(("methods", label), "a label must be one line of visible text. Rename it.")
-        if label.casefold() in taken:
-            raise BadValue(
-                ("methods", label), f"this label clashes with {taken[label.casefold()]}. Rename or remove it."
-            )
+        if other := taken.get(label.casefold()):
+            raise BadValue(("methods", label), f"this label clashes with {other}. Rename or remove it.")
         taken[label.casefold()] = f"the method {label}"
 
 

@@ -18,6 +18,8 @@ _ABSENT = object()
 
 @dataclass
 class RawConfig:
+    """Unvalidated values with their sources, so that an error can name its line, override or matrix entry."""
+
     values: dict[str, Any]
     title: str = "the sweep"
     path: Path | None = None
@@ -35,10 +37,8 @@ class RawConfig:
             with path.open("rb") as file:
                 parsed = yaml_text.parse(yaml_text.decode(file.read(yaml_text.MAX_BYTES + 1)))
         except OSError as error:
-            raise InputError(
-                f"{title}: cannot be read ({error.strerror}). "
-                "Give the path of a sweep file; `lethe-ray examples` writes some to start from."
-            ) from None
+            fix = "Give the path of a sweep file; `lethe-ray examples` writes some to start from."
+            raise InputError(f"{title}: cannot be read ({error.strerror}). {fix}") from None
         except BadYaml as error:
             raise InputError(f"{title}{f':{error.line}' if error.line else ''}: {error}") from None
         if not isinstance(parsed.value, dict):
@@ -57,7 +57,7 @@ class RawConfig:
         return self
 
     def override(self, assignment: str) -> None:
-        """Applies `dotted.key=value`, where the value is YAML."""
+        """Apply `dotted.key=value`, where the value is YAML."""
         name, equals, text = assignment.partition("=")
         if not equals or not text.strip() or not all(name.strip().split(".")):
             raise InputError(f"--set {show(assignment)}: write it as dotted.key=value, such as search.trials=50.")
@@ -67,7 +67,7 @@ class RawConfig:
             raise InputError(f"--set {show(assignment)}: {error}") from None
 
     def set(self, name: str, value: Any) -> None:
-        """Replaces a value. `None` removes the key."""
+        """Replace the value of a dotted key. `None` removes the key."""
         key = self.key_of(name)
         matrix = given if isinstance(given := self.values.get("matrix"), dict) else {}
         axes = [axis for axis in matrix if f"{axis}.".startswith(f"{name}.")]
@@ -82,16 +82,16 @@ class RawConfig:
             del matrix[axis]
 
     def with_cell(self, cell: Mapping[str, int]) -> "RawConfig":
-        """A copy in which each axis of the matrix has taken the value at the given place."""
+        """Return a copy in which each axis of the matrix takes the value at the given index."""
         copy = replace(self, values=yaml_text.plain(self.values), from_matrix={})
-        for axis, place in cell.items():
+        for axis, index in cell.items():
             key = copy.key_of(axis)
-            copy._put(key, yaml_text.plain(self.values["matrix"][axis][place]))
-            copy.from_matrix[key] = ("matrix", axis, place)
+            copy._put(key, yaml_text.plain(self.values["matrix"][axis][index]))
+            copy.from_matrix[key] = ("matrix", axis, index)
         return copy
 
     def key_of(self, name: str) -> tuple[str, ...]:
-        """Splits at dots, except inside a matrix axis or a label that has dots of its own."""
+        """Split a dotted key, except inside a matrix axis or a label that has dots of its own."""
         section, _, rest = name.partition(".")
         if section == "matrix" and rest:
             return section, rest
@@ -102,12 +102,12 @@ class RawConfig:
         return tuple(name.split("."))
 
     def locate(self, key: Key, text: str) -> str:
-        """An input path: relative to the file, or to the working directory if it came from the command line."""
+        """Resolve an input path against the sweep file's folder, or the working directory if it came from `--set`."""
         in_file = self.path is not None and not self._overridden(self._origin(key))
         return str(local_path(text, self.path.parent if self.path and in_file else Path.cwd()))
 
     def folders(self, key: Key) -> list[Path]:
-        """Where to look for a module: as for an input path, and then beside the file."""
+        """Return where to look for a module: where `locate` resolves this key, and then beside the sweep file."""
         return [Path(self.locate(key, ".")), *([self.path.parent] if self.path else [])]
 
     @contextmanager
@@ -118,17 +118,17 @@ class RawConfig:
             raise InputError(self.explain(error)) from error
 
     def explain(self, error: BadValue) -> str:
-        """One message with the file, the line, the key, the value and the fix."""
+        """Return one message with the file, the line, the key, the value and the fix."""
         origin = self._origin(error.key)
         line = next((self.lines[origin[:end]] for end in range(len(origin), 0, -1) if origin[:end] in self.lines), None)
-        place = f"{self.title}:{line}" if line else self.title
+        source = f"{self.title}:{line}" if line else self.title
         if self._overridden(origin):
-            place = f"{self.title} (set on the command line)"
+            source = f"{self.title} (set on the command line)"
         elif origin and self._holds_override(origin):
-            place += " (changed on the command line)"
+            source += " (changed on the command line)"
         value = self._get(error.key)
         subject = dotted(error.key) + ("" if value is _ABSENT else f" = {show(value)}")
-        return f"{place}: {subject}: {error.problem}" if error.key else f"{place}: {error.problem}"
+        return f"{source}: {subject}: {error.problem}" if error.key else f"{source}: {error.problem}"
 
     def _origin(self, key: Key) -> Key:
         for target, source in self.from_matrix.items():

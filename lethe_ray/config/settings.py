@@ -1,4 +1,4 @@
-"""The sections of a sweep file that belong to the engine."""
+"""The typed sections of a sweep file, other than the scenario's and the methods' own options."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -28,7 +28,7 @@ class Bounds(Options):
 class Search(Options):
     sampler: Literal["tpe", "nsga2", "random", "grid"] = "tpe"
     trials: Annotated[Integer, Field(ge=1, le=MAX_TRIALS)] | None = None
-    """For each method. By default the whole of a grid, and otherwise `DEFAULT_TRIALS`."""
+    """The number of trials per method. The default is the whole of a grid, and otherwise `DEFAULT_TRIALS`."""
     objectives: Annotated[dict[str, Direction], Field(min_length=1)] | None = None
     require: dict[str, Bounds] = {}
 
@@ -43,23 +43,20 @@ class Seeds(Options):
             if len(set(seeds)) < len(seeds):
                 raise BadValue((name,), "repeats a seed. List each once.")
         if shared := sorted(set(self.search) & set(self.final)):
-            raise BadValue(
-                (),
-                f"seed {shared[0]} is in both search {self.search} and final {self.final}. "
-                "Winners are confirmed on fresh seeds, so choose different ones.",
-            )
+            problem = f"seed {shared[0]} is in both search {self.search} and final {self.final}."
+            raise BadValue((), f"{problem} Winners are confirmed on fresh seeds, so choose different ones.")
         return self
 
 
 class Resources(Options):
+    """The `resources` section. GPUs and cores are per worker, and `None` stands for `auto`."""
+
     gpus_per_trial: Annotated[Number, Field(ge=0)] | None = None
-    """`None` is `auto`: one if there is one. This and the cores are for each of a trial's workers."""
     cpus_per_trial: Count = 1
     workers_per_trial: Count = 1
     runner: Literal["auto", "actor", "train", "local"] = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool | None = None
-    """`None` is `auto`."""
 
     @field_validator("gpus_per_trial", "compile", mode="before")
     @classmethod
@@ -72,10 +69,8 @@ class Resources(Options):
             one = "an actor" if self.runner == "actor" else "this process"
             raise BadValue(("runner",), f"{one} is one worker. Use train or auto, or lower workers_per_trial.")
         if self.gpus_per_trial and self.gpus_per_trial > 1:
-            raise BadValue(
-                ("gpus_per_trial",),
-                "asks for more GPUs than exist for one worker. Use 1, and raise workers_per_trial for more.",
-            )
+            problem = "asks for more GPUs than exist for one worker. Use 1, and raise workers_per_trial for more."
+            raise BadValue(("gpus_per_trial",), problem)
         if self.gpus_per_trial and self.gpus_per_trial < 0.01:
             raise BadValue(("gpus_per_trial",), "is too small a share of a GPU. Use 0, or 0.01 or more.")
         return self

@@ -20,32 +20,25 @@ Point = dict[str, Value]
 """A value for each searched option."""
 
 
-@dataclass(frozen=True)
-class Choice:
-    values: tuple[Value, ...]
+class Choice(tuple[Value, ...]):
+    """The listed values of a searched option."""
 
     @property
     def size(self) -> float:
-        return len(self.values)
+        return len(self)
 
     @property
     def extremes(self) -> list[Value]:
-        numbers = [value for value in self.values if isinstance(value, int | float)]
-        return [min(numbers), max(numbers)] if numbers else list(self.values)
-
-    def __contains__(self, value: Value) -> bool:
-        return value in self.values
-
-    def __iter__(self) -> Iterator[Value]:
-        return iter(self.values)
+        numbers = [value for value in self if isinstance(value, int | float)]
+        return [min(numbers), max(numbers)] if numbers else list(self)
 
     def __str__(self) -> str:
-        return "one of " + ", ".join(map(str, self.values))
+        return "one of " + ", ".join(map(str, self))
 
 
 @dataclass(frozen=True)
 class Range:
-    """Includes both ends. A range of whole numbers always has a step."""
+    """A numeric range that includes both ends. A range of integers always has a step."""
 
     low: float
     high: float
@@ -68,7 +61,7 @@ class Range:
         return (Fraction(str(value)) - Fraction(str(self.low))) / Fraction(str(self.step))
 
     def at(self, steps: int) -> float:
-        """In decimal arithmetic, so that three steps of 0.1 make 0.3."""
+        """Return the value `steps` steps above `low`, in decimal arithmetic so that three steps of 0.1 make 0.3."""
         value = Decimal(str(self.low)) + steps * Decimal(str(self.step))
         return int(value) if self.whole else float(value)
 
@@ -85,7 +78,7 @@ class Range:
         return f"{self.low} to {self.high}{', log' if self.log else stepped}"
 
 
-class _Written(Options):
+class _DimensionSpec(Options):
     values: list[Any] | None = Field(None, min_length=1)
     min: Any = None
     max: Any = None
@@ -95,6 +88,8 @@ class _Written(Options):
 
 @dataclass(frozen=True)
 class Space:
+    """A method's search space: its fixed options, and a choice or range for each searched one."""
+
     method: type[Options]
     fixed: dict[str, Value]
     searched: dict[str, Choice | Range]
@@ -108,7 +103,7 @@ class Space:
                 if isinstance(given, list) and method.value_type(name) is not list:
                     raise BadValue((), f"is a list. To search these values, write {{values: {show(given, 80)}}}.")
                 if isinstance(given, dict):
-                    searched[name] = _dimension(method, name, _Written.parse(given))
+                    searched[name] = _dimension(method, name, _DimensionSpec.parse(given))
                 else:
                     fixed[name] = method.parse_field(name, given)
         space = cls(method, fixed, searched)
@@ -128,14 +123,14 @@ class Space:
         return options
 
     def default_point(self) -> Point | None:
-        """The method's own settings, if they lie in every range."""
+        """Return the point of the method's defaults, if they lie in every range."""
         try:
             return self.locate(self.build({}).model_dump())
         except BadValue:
             return None
 
     def locate(self, params: Mapping[str, Value]) -> Point | None:
-        """The point that gives exactly these options, if this space has one."""
+        """Return the point that gives exactly these options, if this space has one."""
         try:
             # Parsing supplies the defaults of options that were added after `params` was stored.
             complete = self.method.parse(params).model_dump()
@@ -146,7 +141,7 @@ class Space:
             return None
 
     def grid(self) -> list[Point]:
-        """Every point, in a fixed scattered order, so that a grid cut short is not one corner of it."""
+        """Return every point in a fixed, shuffled order, so that a truncated grid does not cover only one corner."""
         points = (dict(zip(self.searched, row, strict=True)) for row in itertools.product(*self.searched.values()))
         return sorted(points, key=digest)
 
@@ -158,9 +153,9 @@ class Space:
             raise BadValue((), f"the grid has {self.size:,} points; the limit is {MAX_GRID:,}. Thin it, or use tpe.")
 
     def samples(self) -> list[Options]:
-        """Options for checks to look at: every choice, and every pair of extremes.
+        """Return the options that checks should try: every choice, and every pair of extremes.
 
-        A rule that joins two options must hold wherever the search can go, or a trial would break it later.
+        A rule that involves two options must hold wherever the search can go, or a trial would break it later.
         """
         base = {name: dimension.extremes[0] for name, dimension in self.searched.items()}
         changes: list[Point] = [
@@ -176,33 +171,33 @@ class Space:
         return {name: str(dimension) for name, dimension in self.searched.items()}
 
 
-def _dimension(method: type[Options], name: str, written: _Written) -> Choice | Range:
-    if written.values is not None:
-        if written.model_fields_set != {"values"}:
+def _dimension(method: type[Options], name: str, spec: _DimensionSpec) -> Choice | Range:
+    if spec.values is not None:
+        if spec.model_fields_set != {"values"}:
             raise BadValue((), "mixes `values` with the keys of a range. Keep one form.")
         values: list[Value] = []
-        for place, given in enumerate(written.values):
-            with under("values", place):
+        for index, given in enumerate(spec.values):
+            with under("values", index):
                 value = method.parse_field(name, given)
                 if value in values:
                     raise BadValue((), "is listed twice. Keep one.")
             values.append(value)
-        return Choice(tuple(values))
+        return Choice(values)
     if method.value_type(name) not in (int, float):
         raise BadValue((), "is not a number, so it has no range. Write {values: [...]}.")
-    if written.min is None or written.max is None:
+    if spec.min is None or spec.max is None:
         raise BadValue((), "needs both `min` and `max`, or else `values`.")
     with under("min"):
-        low = method.parse_field(name, written.min)
+        low = method.parse_field(name, spec.min)
     with under("max"):
-        high = method.parse_field(name, written.max)
+        high = method.parse_field(name, spec.max)
     if low > high:
         raise BadValue((), f"the range is reversed. Write min: {high}, max: {low}.")
-    if written.log and low <= 0:
+    if spec.log and low <= 0:
         raise BadValue(("min",), "a log range must start above 0. Raise min, or remove `log`.")
-    if written.log and written.step is not None:
+    if spec.log and spec.step is not None:
         raise BadValue((), "has both `log` and `step`. Keep one, or list `values`.")
-    return Choice((low,)) if low == high else _range(low, high, written.log, written.step)
+    return Choice([low]) if low == high else _range(low, high, spec.log, spec.step)
 
 
 def _range(low: float, high: float, log: bool, step: float | None) -> Range:

@@ -1,11 +1,10 @@
-"""YAML 1.2 to plain values and back, within limits that keep a hostile or mistaken file cheap to refuse."""
+"""Reads and writes YAML 1.2, within limits that keep a hostile or mistaken file cheap to refuse."""
 
 import codecs
 import io
 import os
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
@@ -25,8 +24,7 @@ class BadYaml(ValueError):
         self.line = line
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(NamedTuple):
     value: Any
     lines: dict[Key, int]
 
@@ -62,8 +60,7 @@ def decode(content: bytes) -> str:
 def parse(text: str) -> Parsed:
     lines: dict[Key, int] = {}
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             _check_size(text)
             reader = _reader()
             root = reader.compose(text)
@@ -88,7 +85,7 @@ def parse(text: str) -> Parsed:
 
 
 def plain(value: Any) -> Any:
-    """A copy made of dicts with text keys and lists, in which no part is shared."""
+    """Return a deep copy made of lists and dicts with string keys, in which no part is shared."""
     count = 0
 
     def copy(part: Any, depth: int) -> Any:
@@ -117,7 +114,7 @@ def dump(value: Any) -> str:
 
 
 def _checked(text: str) -> str:
-    """Names and labels become paths, so every text has to be one that the file system can take."""
+    """Return the text, or raise `BadYaml` if it cannot be part of a path, as names and labels must."""
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -125,9 +122,8 @@ def _checked(text: str) -> str:
     try:
         os.fsencode(text)
     except UnicodeEncodeError as error:
-        raise BadYaml(
-            f"{text!a} cannot be written in {error.encoding}, this locale's encoding. Set PYTHONUTF8=1."
-        ) from None
+        problem = f"{text!a} cannot be written in {error.encoding}, this locale's encoding. Set PYTHONUTF8=1."
+        raise BadYaml(problem) from None
     if "\0" in text:
         raise BadYaml(f"{show(text)} holds a NUL character. Remove it.")
     return text
@@ -140,7 +136,7 @@ def _reader() -> YAML:
 
 
 def _check_size(text: str) -> None:
-    """Counts what aliases would expand to, without expanding them."""
+    """Check the limits on depth and size, counting what aliases would expand to without expanding them."""
     count = 0
     sizes: dict[str, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -166,17 +162,16 @@ def _check_limits(depth: int, count: int, line: int | None) -> None:
     if depth > MAX_DEPTH:
         raise BadYaml(f"values are nested more than {MAX_DEPTH} deep, which is the limit. Flatten them.", line)
     if count > MAX_VALUES:
-        raise BadYaml(
-            f"there are over {MAX_VALUES:,} values with aliases expanded, which is the limit. Use fewer.", line
-        )
+        problem = f"there are over {MAX_VALUES:,} values with aliases expanded, which is the limit. Use fewer."
+        raise BadYaml(problem, line)
 
 
 def _note_lines(node: nodes.Node, key: Key, lines: dict[Key, int]) -> None:
     _check_limits(len(key), 0, node.start_mark.line + 1)
     if isinstance(node, nodes.SequenceNode):
-        for place, item in enumerate(node.value):
-            lines[*key, place] = item.start_mark.line + 1
-            _note_lines(item, (*key, place), lines)
+        for index, item in enumerate(node.value):
+            lines[*key, index] = item.start_mark.line + 1
+            _note_lines(item, (*key, index), lines)
     elif isinstance(node, nodes.MappingNode):
         for name, item in node.value:
             line = name.start_mark.line + 1
