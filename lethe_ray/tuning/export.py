@@ -6,7 +6,7 @@ from lethe_ray.config import yaml_text
 from lethe_ray.config.plan import Plan
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.storage import file_name
-from lethe_ray.storage.records import FORMAT_VERSION, Record, SweepFolder
+from lethe_ray.storage.records import FORMAT_VERSION, Manifest, Record, SweepFolder
 from lethe_ray.tuning.jobs import JobContext
 from lethe_ray.tuning.results import SweepResults
 
@@ -26,13 +26,13 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
             weights = folder.weights.read(SweepFolder.weights_name(run.id))
             model_files = context.scenarios[entry.key].export(weights, run.seed, context.cache)
             files = method.type.files | model_files
-            files["sweep.yaml"] = _repeat(plan, entry.settings, run, results.manifest.precision_to_repeat(run)).encode()
-            place = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
+            files["sweep.yaml"] = _repeat_sweep(plan, entry.settings, run, results.manifest).encode()
+            subfolder = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
             for name, content in files.items():
-                folder.best.write(str(place / name), content)
-                written.add(str(place / name))
-            exports[run.id] = {name: str(place / name) for name in model_files}
-    # A former winner must not pass for the present one. Its record and weights remain.
+                folder.best.write(str(subfolder / name), content)
+                written.add(str(subfolder / name))
+            exports[run.id] = {name: str(subfolder / name) for name in model_files}
+    # A former winner must not be mistaken for the current one. Its record and weights remain.
     own = _OWN_FILES | {name for scenario in context.scenarios.values() for name in scenario.own_file_names}
     for name in folder.best.files():
         if name not in written and PurePosixPath(name).name in own:
@@ -40,7 +40,8 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
     return exports
 
 
-def _repeat(plan: Plan, scenario: dict[str, object], run: Record, precision: str) -> str:
+def _repeat_sweep(plan: Plan, scenario: dict[str, object], run: Record, manifest: Manifest) -> str:
+    precision = manifest.precision_to_repeat(run)
     sweep = {
         "name": file_name(f"{plan.name}-repeat-{run.id[:8]}"),
         "storage": plan.storage.location,

@@ -1,5 +1,6 @@
-"""Sorts the records already in a sweep's folder into those that fit the sweep as it is now, and those that do not."""
+"""Decides which stored records still fit a sweep, and archives the tables that are out of date."""
 
+import itertools
 import logging
 import time
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class History:
+    """The stored records, split into those that this start adopts and those that it sets aside."""
+
     adopted: list[Record]
     set_aside: list[Record]
     supersedes: bool
@@ -33,10 +36,9 @@ class History:
             method_spec = method_specs.get((record.method, record.type, record.code))
             return method_spec is not None and method_spec.space.locate(record.params) is not None
 
-        adopted: list[Record] = []
-        set_aside: list[Record] = []
-        for record in records:
-            (adopted if fits(record) else set_aside).append(record)
+        adopted = [record for record in records if fits(record)]
+        adopted_ids = {record.id for record in adopted}
+        set_aside = [record for record in records if record.id not in adopted_ids]
         try:
             previous = plan.folder.load_manifest()
         except CorruptFileError as error:
@@ -55,13 +57,11 @@ class History:
 
 
 def archive(folder: SweepFolder) -> str:
-    """Moves the tables and exports to `earlier/<time>/`, and returns that place. Records stay where they are."""
-    stamp = name = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
-    attempt = 1
-    while (folder.root / "earlier").exists(name):
-        attempt += 1
-        name = f"{stamp}-{attempt}"
-    target = folder.root / "earlier" / name
+    """Move the tables and exports to `earlier/<time>/`, and return that location. Records stay where they are."""
+    stamp = time.strftime("%Y-%m-%dT%H-%M-%SZ", time.gmtime())
+    names = (stamp if attempt == 1 else f"{stamp}-{attempt}" for attempt in itertools.count(1))
+    earlier = folder.root / "earlier"
+    target = earlier / next(name for name in names if not earlier.exists(name))
     files = [file for file in TABLE_FILES if folder.root.exists(file)]
     files += [f"{part}/{file}" for part in ("best", "explain", "audit") for file in (folder.root / part).files()]
     for file in files:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Workload(Protocol):
-    """What a worker must know of a job's models: a scenario, or the inputs of an audit."""
+    """A scenario or an audit's inputs, from which a worker gets its precision and its self-test's models."""
 
     @property
     def precision(self) -> Precision | None: ...
@@ -31,10 +31,9 @@ class Workload(Protocol):
 
 @dataclass(frozen=True)
 class JobContext:
-    """What all the jobs of a sweep share. It is sent to each worker once."""
+    """The scenarios, by key, and the storage that all jobs of a sweep share. It is sent to each worker once."""
 
     scenarios: dict[str, Scenario]
-    """By key."""
     folder: SweepFolder
     cache: ReferenceCache
     manifest: str
@@ -62,13 +61,15 @@ def record_id(scenario: str, method: str, trial: str | None, phase: Phase, seed:
 
 @dataclass(frozen=True)
 class Job(ABC):
+    """A unit of work on one seed of one scenario, which is given by its key."""
+
     scenario: str
     seed: int
 
     @property
     @abstractmethod
     def id(self) -> str:
-        """The same for the same work, in any sweep and at any start."""
+        """An ID that is the same for the same work, in any sweep and at any start."""
 
     @property
     @abstractmethod
@@ -78,19 +79,15 @@ class Job(ABC):
     def epochs(self) -> int:
         return 1
 
-    @property
-    def data_parallel(self) -> bool:
-        return False
-
     def workers(self, most: int) -> int:
-        return most if self.data_parallel else 1
+        return 1
 
     @abstractmethod
     def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
-        """Does the work and stores its result."""
+        """Do the work and store its result."""
 
     def is_stored(self, context: JobContext) -> bool:
-        """Whether a worker that was lost had already finished it."""
+        """Return whether the result is stored, as it may be if the worker was lost at the very end."""
         return False
 
 
@@ -110,9 +107,8 @@ class TrainReference(Job):
     def epochs(self) -> int:
         return self.reference.epochs
 
-    @property
-    def data_parallel(self) -> bool:
-        return self.reference.data_parallel
+    def workers(self, most: int) -> int:
+        return most if self.reference.data_parallel else 1
 
     def is_stored(self, context: JobContext) -> bool:
         with suppress(CorruptFileError):
@@ -131,7 +127,7 @@ class MeasureReferences(Job):
 
     @property
     def id(self) -> str:
-        """By the first name, so that it stays the same if the noise floor's model is finished while this runs."""
+        """An ID made from the first name alone, so that finishing the noise floor's model does not change it."""
         return digest([self.scenario, self.phase, self.seed, self.names[0]])
 
     @property
@@ -152,7 +148,7 @@ class RunMethod(Job):
     measured: ByModel
     keep_weights: bool
     earlier_costs: Metrics
-    """Of a finished run that is repeated only for its weights. A new timing could hand the win to another trial."""
+    """The costs of a finished run that is repeated only for its weights. A new timing could change the winner."""
 
     @property
     def id(self) -> str:
@@ -166,9 +162,8 @@ class RunMethod(Job):
     def epochs(self) -> int:
         return self.config.epochs
 
-    @property
-    def data_parallel(self) -> bool:
-        return self.config.data_parallel
+    def workers(self, most: int) -> int:
+        return most if self.config.data_parallel else 1
 
     def is_stored(self, context: JobContext) -> bool:
         folder = context.folder
@@ -192,14 +187,9 @@ class RunMethod(Job):
 
     def record(self, outcome: Outcome, context: JobContext, runtime: WorkerRuntime | None = None) -> Record:
         config = self.config
-        own = {
-            "type": config.type.name,
-            "code": config.type.code,
-            "trial": config.id,
-            "number": config.number,
-        }
-        record = _record(self, self.phase, config.label, outcome, context, runtime)
-        return record.model_copy(update=own | {"id": self.id, "params": config.params})
+        trial = {"id": self.id, "trial": config.id, "number": config.number, "params": config.params}
+        method = {"type": config.type.name, "code": config.type.code}
+        return _record(self, self.phase, config.label, outcome, context, runtime).model_copy(update=trial | method)
 
 
 def _record(

@@ -1,4 +1,4 @@
-"""The search for one method's best options in one scenario."""
+"""Searches for one method's best options in one scenario."""
 
 from statistics import fmean
 
@@ -16,6 +16,8 @@ from lethe_ray.tuning.study import Study
 
 
 class MethodSearch:
+    """The trials of one method in one scenario. It asks the study for configs, and tracks the best trial."""
+
     def __init__(
         self, scenario: Scenario, method_spec: MethodSearchSpec, sampler: str, manifest: Manifest, history: History
     ) -> None:
@@ -24,14 +26,14 @@ class MethodSearch:
         self.method_spec = method_spec
         self.configs: dict[str, TrialConfig] = {}
         self.open: dict[str, TrialConfig] = {}
-        """Candidates that lack a run on some search seed."""
+        """The configs that still lack a run on some search seed."""
         self.typical_epochs = fmean(map(scenario.epochs, method_spec.space.samples()))
         self._manifest = manifest
         self._budget = method_spec.budget
-        self._parallel = method_spec.type.data_parallel
+        self._data_parallel = method_spec.type.data_parallel
         self._runs: dict[str, dict[tuple[Phase, int], Record]] = {}
-        self._trials: dict[str, Trial] = {}
-        self.leader: Trial | None = None
+        self.trials: dict[str, Trial] = {}
+        self.best: Trial | None = None
         own, set_aside = (
             [record for record in records if (record.scenario, record.method) == (scenario.key, method_spec.label)]
             for records in (history.adopted, history.set_aside)
@@ -45,7 +47,7 @@ class MethodSearch:
             assert record.trial is not None
             if record.trial not in self.configs:
                 options = method_spec.space.method.parse(record.params)
-                config = self._enter(record.trial, record.number or 0, options.model_dump(), self._epochs(options))
+                config = self._add_config(record.trial, record.number or 0, options.model_dump(), self._epochs(options))
                 self._study.add(self._point(config))
             if record.status != "failed":  # a failed run is tried again at each start
                 self.add(record)
@@ -71,43 +73,36 @@ class MethodSearch:
             params, epochs = self.method_spec.space.fixed | point, 1
         trial = digest([self.method_spec.type.key, params])
         number = self._numbers.setdefault(trial, max(self._numbers.values(), default=-1) + 1)
-        return self._enter(trial, number, params, epochs)
+        return self._add_config(trial, number, params, epochs)
 
     def add(self, record: Record) -> None:
         assert record.trial is not None
         self._runs[record.trial][record.phase, record.seed] = record
-        trial = self._trials[record.trial] = Trial.of(self._runs[record.trial].values(), self._manifest)
-        # Only a change to the leader itself calls for a look at every trial, so a run costs the same in a long sweep.
-        rivals = [trial] if self.leader is None else [self.leader, trial]
-        changed = self.leader is not None and self.leader.id == trial.id
-        self.leader = pick_winner(self._trials.values() if changed else rivals, self._manifest)
+        trial = self.trials[record.trial] = Trial.of(self._runs[record.trial].values(), self._manifest)
+        # All trials are compared again only if the best one has changed, so a run costs the same in a long sweep.
+        compared = [trial] if self.best is None else [self.best, trial]
+        changed = self.best is not None and self.best.id == trial.id
+        self.best = pick_winner(self.trials.values() if changed else compared, self._manifest)
         if record.trial in self.open and not self.missing_seeds(self.open[record.trial], "search"):
             config = self.open.pop(record.trial)
             assert trial.status is not None
             self._study.tell(self._point(config), trial.status, trial.metrics)
 
     def missing_seeds(self, config: TrialConfig, phase: Phase) -> list[int]:
-        return [seed for seed in self._manifest.seeds[phase] if self.lacks(config, phase, seed)]
-
-    def lacks(self, config: TrialConfig, phase: Phase, seed: int) -> bool:
-        return (phase, seed) not in self._runs[config.id]
-
-    def trial(self, trial: str) -> Trial:
-        return self._trials[trial]
+        return [seed for seed in self._manifest.seeds[phase] if (phase, seed) not in self._runs[config.id]]
 
     def is_beaten(self, run: Record) -> bool:
-        """Whether the run is of one of this contest's trials that is complete and does not lead."""
-        trial = self._trials.get(run.trial or "")
+        """Return whether the run belongs to a complete trial of this search that is not the best."""
+        trial = self.trials.get(run.trial or "")
         own = (run.scenario, run.method) == (self.scenario, self.method_spec.label)
-        return own and trial is not None and trial.status is not None and trial is not self.leader
+        return own and trial is not None and trial.status is not None and trial is not self.best
 
     def _point(self, config: TrialConfig) -> Point:
         return {name: config.params[name] for name in self.method_spec.space.searched}
 
-    def _enter(self, trial: str, number: int, params: dict[str, Value], epochs: int) -> TrialConfig:
-        config = TrialConfig(
-            self.method_spec.label, self.method_spec.type, trial, number, params, epochs, self._parallel
-        )
+    def _add_config(self, trial: str, number: int, params: dict[str, Value], epochs: int) -> TrialConfig:
+        spec = self.method_spec
+        config = TrialConfig(spec.label, spec.type, trial, number, params, epochs, self._data_parallel)
         self.configs[config.id] = self.open[config.id] = config
         self._runs[config.id] = {}
         return config

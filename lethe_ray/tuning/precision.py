@@ -18,19 +18,19 @@ from lethe_ray.training.precision import DTYPES, cpu_has_bf16
 def fix_precisions(
     plan: Plan, scenarios: Mapping[str, Scenario], records: Sequence[Record], *, on_this_cpu: bool
 ) -> tuple[dict[str, Scenario], list[str]]:
-    """Returns the scenarios by label, and notes that tell the user what was chosen.
+    """Return the scenarios by label, and notes that tell the user what was chosen.
 
     `records` are all those in the sweep's folder, oldest first. Unless the jobs run `on_this_cpu`, the driver cannot
     know their processors, so a new sweep leaves `auto` to its workers.
     """
     previous = None
-    with suppress(CorruptFileError):  # reading the history names it
+    with suppress(CorruptFileError):  # `History.read` reports it
         previous = plan.folder.load_manifest()
     listed = [entry.key for entry in previous.scenarios] if previous else []
     if (asked := plan.settings.resources.precision) != "auto":
         unstated = listed if previous and previous.resources is None else []
         fixed = {label: _as_asked(one, asked, records, unstated) for label, one in scenarios.items()}
-        return fixed, _on_a_change(scenarios, fixed, listed, asked)
+        return fixed, _change_notes(scenarios, fixed, listed, asked)
 
     faster = {label for label, one in scenarios.items() if on_this_cpu and cpu_has_bf16() and one.gains_from_bf16()}
     known = [record.scenario for record in records] + listed
@@ -58,7 +58,7 @@ def fix_precisions(
 
 
 def _as_asked(scenario: Scenario, asked: Precision, records: Sequence[Record], unstated: Sequence[str]) -> Scenario:
-    """The plain keys serve if the records under them have this precision.
+    """Return the scenario in the precision asked for. It keeps its plain key if the records under that key match.
 
     `unstated` are the keys of a manifest that does not say which precision its sweep was started in.
     """
@@ -68,10 +68,10 @@ def _as_asked(scenario: Scenario, asked: Precision, records: Sequence[Record], u
     return scenario if plain else scenario.in_precision(asked)
 
 
-def _on_a_change(
+def _change_notes(
     plain: Mapping[str, Scenario], fixed: Mapping[str, Scenario], last_keys: Sequence[str], asked: Precision
 ) -> list[str]:
-    """A note if the sweep's last start had one of these scenarios in another precision."""
+    """Return a note if the sweep's last start had one of these scenarios in another precision."""
     for label, scenario in plain.items():
         others = {scenario.key, *(scenario.in_precision(one).key for one in DTYPES)} - {fixed[label].key}
         if others.intersection(last_keys):
@@ -85,7 +85,7 @@ def _as_begun(scenario: Scenario, known_keys: Sequence[str]) -> Scenario | None:
 
 
 def _has_only_plain_references(scenario: Scenario, seed: int, cache: ReferenceCache) -> bool:
-    """Whether another sweep has already paid for its reference models, and not in bf16."""
+    """Return whether the cache has this scenario's reference models under their plain keys, and not in bf16."""
     plain, in_bf16 = (
         any(cache.has(reference.key) for reference in one.references(seed))
         for one in (scenario, scenario.in_precision("bf16"))

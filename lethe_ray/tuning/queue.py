@@ -25,7 +25,7 @@ _KEEPS_DYING = (
 
 @dataclass(frozen=True)
 class JobEvent:
-    """What a queue tells its listeners. `epochs` are those that the job has done."""
+    """A change in a job's state, as sent to a queue's listeners. `epochs` counts the epochs done so far."""
 
     kind: Literal["running", "requeued", "finished"]
     job: Job
@@ -36,7 +36,7 @@ class JobEvent:
 
 
 class JobQueue(ABC):
-    """An executor takes jobs from it, and reports each as `running`, and then as `finish`ed or `lost`."""
+    """A source of jobs. An executor calls `take`, then `running`, and at the end `finish` or `lost`."""
 
     def __init__(self, context: JobContext) -> None:
         self.context = context
@@ -101,7 +101,7 @@ class JobQueue(ABC):
         self._notify(JobEvent("requeued", job))
 
     def remove_checkpoints(self) -> None:
-        """Call it at the end. The checkpoints of jobs that failed for lost workers stay, for the next start."""
+        """Remove the checkpoints at the end. Jobs that failed through lost workers keep theirs for the next start."""
         self._checkpoints.keep_only([job for job in self._losses if self._has_no_attempts_left(job)])
 
     def _has_no_attempts_left(self, job: str) -> bool:

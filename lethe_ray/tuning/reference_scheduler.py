@@ -1,4 +1,4 @@
-"""What comes before a method can run on a seed: its reference models, trained and then measured."""
+"""Schedules the training and measuring of the reference models, which methods must wait for."""
 
 import logging
 
@@ -11,10 +11,11 @@ logger = logging.getLogger(__name__)
 
 
 class ReferenceScheduler:
+    """Tracks which reference models are trained and measured. It adds their records to the shared `records`."""
+
     def __init__(self, manifest: Manifest, context: JobContext, records: dict[str, Record]) -> None:
-        """`records` is the schedule's own, and gains the measurements."""
         self.broken: dict[str, str] = {}
-        """Why a scenario, by key, has no reference models."""
+        """For each scenario that cannot get its reference models, the reason."""
         self._manifest, self._context, self._records = manifest, context, records
         self._noise = manifest.roles.noise
         self._references = {
@@ -27,7 +28,7 @@ class ReferenceScheduler:
         self._warned: set[str] = set()
 
     def jobs(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
-        """Those that wait for nothing."""
+        """Return the seed's reference jobs whose dependencies are met."""
         untrained = self.untrained(scenario, seed)
         keys, names = {one.key for one in untrained}, {one.name for one in untrained}
         jobs: list[Job] = [TrainReference(scenario, seed, one) for one in untrained if keys.isdisjoint(one.needs)]
@@ -37,12 +38,12 @@ class ReferenceScheduler:
         return jobs
 
     def is_ready(self, scenario: str, phase: Phase, seed: int) -> bool:
-        """Whether methods can run. Only the report needs the noise floor, so no worker stands idle for its model."""
+        """Return whether methods can run. They do not wait for the noise floor's model, which only the report needs."""
         lacking = {one.name for one in self.untrained(scenario, seed)} | set(self._missing(scenario, phase, seed))
         return lacking <= {self._noise} and scenario not in self.broken
 
     def measured(self, scenario: str, phase: Phase, seed: int) -> dict[str, Metrics]:
-        """What a method is judged against, once the seed is ready."""
+        """Return the reference models' metrics, against which methods are evaluated. The seed must be ready."""
         ids = self._record_ids(scenario, phase, seed)
         return {name: self._records[run].metrics for name, run in ids.items() if name != self._noise}
 
@@ -70,16 +71,13 @@ class ReferenceScheduler:
         elif isinstance(job, MeasureReferences):
             ids = self._record_ids(job.scenario, job.phase, job.seed)
             self._records.update({ids[name]: self._context.folder.load(ids[name]) for name in job.names})
-            self._warn(job.scenario, [text for name in job.names for text in self._records[ids[name]].caveats])
-
-    def _warn(self, scenario: str, caveats: list[str]) -> None:
-        """Passes on what is wrong with a scenario's reference models, once, while the user can still stop the sweep."""
-        if caveats and scenario not in self._warned:
-            self._warned.add(scenario)
-            logger.warning("Warning: %s", self._manifest.in_scenario(scenario, " ".join(caveats)))
+            caveats = [text for name in job.names for text in self._records[ids[name]].caveats]
+            if caveats and job.scenario not in self._warned:  # warn now, while the user can still stop the sweep
+                self._warned.add(job.scenario)
+                logger.warning("Warning: %s", self._manifest.in_scenario(job.scenario, " ".join(caveats)))
 
     def _give_up(self, job: Job, reason: str) -> None:
-        """On the job's scenario, and on every other that shares the model which it was to train."""
+        """Mark the job's scenario as broken, and every other scenario that shares the model it was to train."""
         sharing = {key for (key, _), needed in self._references.items() if any(one.key == job.id for one in needed)}
         self.broken |= dict.fromkeys(sharing | {job.scenario}, reason)
 
@@ -88,7 +86,7 @@ class ReferenceScheduler:
             try:
                 entry = self._context.cache.entry(reference.key)
                 if entry is not None and entry.diverged:
-                    # Not remembered, because each scenario that shares this model has to hear of it.
+                    # This is not cached, because every scenario that shares the model must be marked as broken.
                     self.broken[scenario] = f"{reference.name} diverged: {entry.diverged}"
                     return False
                 self._trained[reference.key] = entry is not None and bool(self._context.cache.load(reference.key))
@@ -98,7 +96,7 @@ class ReferenceScheduler:
         return self._trained[reference.key]
 
     def _missing(self, scenario: str, phase: Phase, seed: int) -> list[str]:
-        """The yardsticks that have no record yet."""
+        """Return the names of the reference models that have no record yet."""
         return [name for name, run in self._record_ids(scenario, phase, seed).items() if run not in self._records]
 
     def _record_ids(self, scenario: str, phase: Phase, seed: int) -> dict[str, str]:

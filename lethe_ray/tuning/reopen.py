@@ -1,4 +1,4 @@
-"""One scenario of a finished sweep, opened again with its data, its reference models and its winners."""
+"""Opens one scenario of a finished sweep again, with its data, its reference models and its winners."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from lethe_ray.tuning.results import SweepResults, reported_phase
 class LoadedScenario:
     scenario: UnlearningScenario
     seed: int
-    """The first that the sweep reports. It fixes the forget set."""
+    """The first seed that the sweep reports. It fixes the forget set."""
     split: Split
     parts: dict[str, ImageSet]
     references: dict[str, Classifier]
@@ -60,9 +60,8 @@ class LoadedScenario:
                     notes.append(f"{method} is left out: {folder.weights.path(name)} is damaged.")
             else:
                 notes.append(f"{method} is left out: it has no winner with weights on seed {seed}.")
-        return cls(
-            scenario, seed, SPLITS[phase], scenario.parts(seed, SPLITS[phase], runtime), references, winners, notes
-        )
+        split = SPLITS[phase]
+        return cls(scenario, seed, split, scenario.parts(seed, split, runtime), references, winners, notes)
 
 
 def _scenario(entry: ScenarioEntry) -> UnlearningScenario:
@@ -79,7 +78,7 @@ def _scenario(entry: ScenarioEntry) -> UnlearningScenario:
 
 
 def chosen(option: str, given: Sequence[str], known: list[str]) -> list[str]:
-    """The labels that a user has picked, or else all."""
+    """Return the labels that the user has given, or all known ones if none were given."""
     for label in given:
         if label not in known:
             raise InputError(f"{option} {label}: the sweep has no such label. {suggest(label, known)}")

@@ -1,4 +1,4 @@
-"""Records grouped into trials, with the fronts and the winners. Only validation figures decide either."""
+"""Groups records into trials, and finds the Pareto fronts and the winners. Only validation metrics decide either."""
 
 import logging
 import os
@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from lethe_ray.errors import CorruptFileError, InputError, StorageError, SweepError
 from lethe_ray.storage import Folder
-from lethe_ray.storage.records import Direction, Manifest, Phase, Record, Status, SweepFolder
-from lethe_ray.tuning.pareto import as_costs, front
+from lethe_ray.storage.records import Manifest, Objectives, Phase, Record, Status, SweepFolder
 
 logger = logging.getLogger(__name__)
 
@@ -24,9 +25,9 @@ class Trial:
     number: int
     runs: list[Record]
     status: Status | None
-    """`None` until it has run on every search seed."""
+    """The status over the search seeds, or `None` until it has run on all of them."""
     metrics: dict[str, float]
-    """Means over the search seeds, if all of them went well."""
+    """The means over the search seeds. It is empty unless all those runs succeeded."""
 
     @classmethod
     def of(cls, records: Iterable[Record], manifest: Manifest) -> "Trial":
@@ -36,10 +37,8 @@ class Trial:
         if len(searched) == len(manifest.seeds["search"]):
             statuses = {run.status for run in searched}
             status = "diverged" if "diverged" in statuses else "failed" if "failed" in statuses else "ok"
-        first = runs[0]
-        return cls(
-            first.trial or "", first.method, first.number or 0, runs, status, means(searched) if status == "ok" else {}
-        )
+        metrics = means(searched) if status == "ok" else {}
+        return cls(runs[0].trial or "", runs[0].method, runs[0].number or 0, runs, status, metrics)
 
     def in_phase(self, phase: Phase) -> list[Record]:
         return [run for run in self.runs if run.phase == phase]
@@ -58,7 +57,7 @@ class Trial:
 
 
 def means(runs: Sequence[Record]) -> dict[str, float]:
-    """Of the metrics that every one of the runs has."""
+    """Return the mean of each metric that all the runs have."""
     names = [name for name in runs[0].metrics if all(name in run.metrics for run in runs)] if runs else []
     return {name: fmean(run.metrics[name] for run in runs) for name in names}
 
@@ -68,13 +67,30 @@ def reported_phase(manifest: Manifest) -> Phase:
 
 
 def pick_winner(trials: Iterable[Trial], manifest: Manifest) -> Trial | None:
-    """The best by the first objective. Later objectives, and then the earlier trial, break a tie."""
+    """Return the best trial by the first objective. Later objectives, and then the earlier trial, break a tie."""
     eligible = (trial for trial in trials if trial.may_win(manifest))
     return min(eligible, key=lambda trial: (as_costs(trial.metrics, manifest.objectives), trial.number), default=None)
 
 
-def front_of(trials: Sequence[Trial], objectives: Mapping[str, Direction]) -> list[Trial]:
-    return [trials[place] for place in front([as_costs(trial.metrics, objectives) for trial in trials])]
+def as_costs(metrics: Mapping[str, float], objectives: Objectives) -> tuple[float, ...]:
+    """Return the objectives' values in order, signed so that lower is better."""
+    return tuple(metrics[name] if direction == "min" else -metrics[name] for name, direction in objectives.items())
+
+
+def front(costs: Sequence[Sequence[float]]) -> list[int]:
+    """Return the indices of the non-dominated points, in order of their costs. Equal points are all kept."""
+    points = np.array(costs, dtype=float)
+    kept: list[int] = []
+    # Whatever dominates a point sorts before it, so comparing with the front so far is enough.
+    for index in sorted(range(len(costs)), key=lambda index: tuple(costs[index])):
+        others = points[kept]
+        if not ((others <= points[index]).all(axis=1) & (others < points[index]).any(axis=1)).any():
+            kept.append(index)
+    return kept
+
+
+def front_of(trials: Sequence[Trial], objectives: Objectives) -> list[Trial]:
+    return [trials[index] for index in front([as_costs(trial.metrics, objectives) for trial in trials])]
 
 
 class SweepResults:
@@ -99,7 +115,7 @@ class SweepResults:
         return sorted(self._trials[scenario, method], key=lambda trial: (trial.number, trial.id))
 
     def usable(self, scenario: str) -> list[Trial]:
-        """Of every method."""
+        """Return the trials, of all methods, that have a value for every objective."""
         trials = (trial for method in self.manifest.methods for trial in self.trials(scenario, method.label))
         return [trial for trial in trials if trial.usable(self.manifest)]
 
@@ -107,9 +123,8 @@ class SweepResults:
         return pick_winner(self._trials[scenario, method], self.manifest)
 
     def reference(self, scenario: str, name: str, phase: Phase) -> list[Record]:
-        return sorted(
-            self._references[scenario, name, phase], key=lambda run: self.manifest.seeds[phase].index(run.seed)
-        )
+        seeds = self.manifest.seeds[phase]
+        return sorted(self._references[scenario, name, phase], key=lambda run: seeds.index(run.seed))
 
 
 def open_sweep(location: str | os.PathLike[str]) -> tuple[SweepFolder, SweepResults]:

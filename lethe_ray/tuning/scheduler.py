@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Backlog:
-    """What is not finished yet, the jobs in progress included."""
+    """The amount of unfinished work, including the jobs in progress."""
 
     references: int
     runs: int
@@ -40,6 +40,7 @@ class JobScheduler(JobQueue):
         self.manifest = manifest
         self.records = {record.id: record for record in history.adopted}
         self._references = ReferenceScheduler(manifest, context, self.records)
+        self.broken = self._references.broken
         self.searches = {
             (key, spec.label): MethodSearch(scenario, spec, plan.settings.search.sampler, manifest, history)
             for key, scenario in context.scenarios.items()
@@ -53,15 +54,11 @@ class JobScheduler(JobQueue):
     def title(self, job: Job) -> str:
         return self.manifest.in_scenario(job.scenario, job.title)
 
-    @property
-    def broken(self) -> dict[str, str]:
-        return self._references.broken
-
     def _collect(self, job: Job, error: str | None) -> Record | None:
         if not isinstance(job, RunMethod):
             self._references.finish(job, error)
             return None
-        if error is not None and self._finished(job.id):
+        if error is not None and self._metrics_of(job.id):
             logger.warning("%s was repeated for its weights and failed, so it is not exported.\n%s", job.title, error)
         elif error is not None:
             self.context.folder.save(job.record(Outcome("failed", error=error), self.context))
@@ -84,22 +81,22 @@ class JobScheduler(JobQueue):
             count += sum(len(search.missing_seeds(config, "search")) for config in search.open.values())
             if not search.settled:
                 count += len(self.manifest.seeds["final"])
-            elif leader := search.leader:
-                count += len(search.missing_seeds(search.configs[leader.id], "final"))
+            elif best := search.best:
+                count += len(search.missing_seeds(search.configs[best.id], "final"))
             runs += count
             epochs += count * search.typical_epochs
         return Backlog(len(references), runs, epochs + measurements + sum(references.values()))
 
     def _pending(self) -> Iterator[Job]:
-        """Most urgent first. The final seeds' references come last, to fill the gaps while searches wait."""
+        """Yield the most urgent jobs first. The final seeds' reference models come last, to fill idle workers."""
         for unmeasured in self._references.unmeasured("search"):
             yield from self._references.jobs(*unmeasured)
         for search in sorted(self._live_searches(), key=lambda search: len(search.configs)):
-            yield from self._confirmation(search) if search.settled else self._search(search)
+            yield from self._final_jobs(search) if search.settled else self._search_jobs(search)
         for unmeasured in self._references.unmeasured("final"):
             yield from self._references.jobs(*unmeasured)
 
-    def _search(self, search: MethodSearch) -> Iterator[Job]:
+    def _search_jobs(self, search: MethodSearch) -> Iterator[Job]:
         seeds = self.manifest.seeds["search"]
         for seed in seeds:
             yield from self._references.jobs(search.scenario, "search", seed)
@@ -107,42 +104,39 @@ class JobScheduler(JobQueue):
             return
         for config in list(search.open.values()):
             for seed in search.missing_seeds(config, "search"):
-                yield from self._run(search, config, "search", seed)
+                yield from self._run_jobs(search, config, "search", seed)
         while search.unproposed and (proposed := search.propose()):
             for seed in seeds:
-                yield from self._run(search, proposed, "search", seed)
+                yield from self._run_jobs(search, proposed, "search", seed)
         if search.settled:
-            yield from self._confirmation(search)
+            yield from self._final_jobs(search)
 
-    def _confirmation(self, search: MethodSearch) -> Iterator[Job]:
-        winner = search.leader
-        if winner is None:
+    def _final_jobs(self, search: MethodSearch) -> Iterator[Job]:
+        if (winner := search.best) is None:
             return
         config = search.configs[winner.id]
         for seed in search.missing_seeds(config, "final"):
-            yield from self._run(search, config, "final", seed)
-        exported = search.trial(winner.id).exported_run(self.manifest)  # anew, since runs may just have been copied
+            yield from self._run_jobs(search, config, "final", seed)
+        exported = search.trials[winner.id].exported_run(self.manifest)  # read again, as runs may just have been copied
         if exported and not self.context.folder.weights.exists(SweepFolder.weights_name(exported.id)):
-            yield from self._run(search, config, exported.phase, exported.seed)
+            yield from self._run_jobs(search, config, exported.phase, exported.seed)
 
-    def _run(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> list[Job]:
-        """What is left of the seed's groundwork, and then the method's run unless it has to wait for that."""
+    def _run_jobs(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> list[Job]:
+        """Return the seed's remaining reference jobs, and then the method's run unless it must wait for them."""
         reference_jobs = self._references.jobs(search.scenario, phase, seed)
-        if not self._references.is_ready(search.scenario, phase, seed):
-            return reference_jobs
-        if self._shares_a_run(search, config, phase, seed):
+        if not self._references.is_ready(search.scenario, phase, seed) or self._share_run(search, config, phase, seed):
             return reference_jobs
         measured = self._references.measured(search.scenario, phase, seed)
         seeds = self.manifest.seeds
         keep_weights = phase == "final" or (not seeds["final"] and seed == seeds["search"][0])
-        earlier = self._finished(record_id(search.scenario, config.label, config.id, phase, seed))
+        earlier = self._metrics_of(record_id(search.scenario, config.label, config.id, phase, seed))
         costs = {name: value for name, value in earlier.items() if self.manifest.metrics[name].cost}
         return [*reference_jobs, RunMethod(search.scenario, seed, phase, config, measured, keep_weights, costs)]
 
-    def _shares_a_run(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> bool:
-        """Whether another label has this very run, or is at it. Its record is then copied, without the weights."""
+    def _share_run(self, search: MethodSearch, config: TrialConfig, phase: Phase, seed: int) -> bool:
+        """Return whether another label has finished or begun the same run. If finished, copy its record only."""
         own = record_id(search.scenario, config.label, config.id, phase, seed)
-        if own in self._issued or not search.lacks(config, phase, seed):
+        if own in self._issued or seed not in search.missing_seeds(config, phase):
             return False
         for (scenario, label), other in self.searches.items():
             if scenario == search.scenario and other is not search and config.id in other.configs:
@@ -150,26 +144,26 @@ class JobScheduler(JobQueue):
                 if twin in self._running:
                     return True
                 if twin in self.records and self.records[twin].status != "failed":
-                    place = {"id": own, "manifest": self.manifest.id, "finished_at": time.time()}
+                    stamp = {"id": own, "manifest": self.manifest.id, "finished_at": time.time()}
                     names = {"method": config.label, "number": config.number}
-                    self.records[own] = self.records[twin].model_copy(update=place | names)
+                    self.records[own] = self.records[twin].model_copy(update=stamp | names)
                     self.context.folder.save(self.records[own])
                     search.add(self.records[own])
                     return True
         return False
 
-    def _finished(self, run: str) -> Metrics:
-        """The figures of a run, if it has already gone well."""
+    def _metrics_of(self, run: str) -> Metrics:
+        """Return a run's metrics, which are empty unless it has already succeeded."""
         return self.records[run].metrics if run in self.records else {}
 
     def _live_searches(self) -> list[MethodSearch]:
         return [search for search in self.searches.values() if search.scenario not in self.broken]
 
     def _drop_beaten_weights(self, search: MethodSearch) -> None:
-        """With no final seeds any trial may be the one to export, until another beats it."""
+        """Remove the weights of beaten trials. Without final seeds, any trial may be exported until it is beaten."""
         weights = self.context.folder.weights
         for name in weights.files():
             if (run := self.records.get(PurePosixPath(name).stem)) and search.is_beaten(run):
                 weights.remove(name)
-                if run.id not in self._running:  # it leads after all if the leader is repeated and comes out worse
+                if run.id not in self._running:  # it wins after all if the best trial is repeated and does worse
                     self._issued.discard(run.id)

@@ -1,4 +1,4 @@
-"""One start of a sweep: what is stored already, and the scheduler of what is left."""
+"""Reads what a sweep has stored already, and schedules what is left."""
 
 import logging
 
@@ -16,15 +16,15 @@ logger = logging.getLogger(__name__)
 
 
 class Session:
-    """Making one reads the storage, and writes nothing to it. `on_this_cpu` says that its jobs will run here."""
+    """One start of a sweep. Creating it only reads the storage. `on_this_cpu` says that its jobs will run here."""
 
     def __init__(self, plan: Plan, prepared: Prepared, *, on_this_cpu: bool = False) -> None:
         self.plan = plan
         records, unreadable = plan.folder.load_all()
         for error in unreadable:
             logger.warning("%s. It is ignored, and its work is done again.", error)
-        scenarios, on_precision = fix_precisions(plan, prepared.scenarios, records, on_this_cpu=on_this_cpu)
-        self.notes = prepared.notes + on_precision
+        scenarios, precision_notes = fix_precisions(plan, prepared.scenarios, records, on_this_cpu=on_this_cpu)
+        self.notes = prepared.notes + precision_notes
         self.absent = [cell.label for cell in plan.cells if cell.label not in scenarios]
         """The scenarios whose inputs a dry run did not find."""
         manifest = plan.manifest(scenarios)
@@ -51,8 +51,8 @@ class Session:
 
     def problems(self) -> list[str]:
         """Return why a scenario could not run."""
-        broken, entries = self.scheduler.broken, self.manifest.scenarios
-        absent = [f"the inputs of the scenario {label} are not there yet." for label in self.absent]
-        return absent + [
-            self.manifest.in_scenario(one.key, f"{broken[one.key]}.") for one in entries if one.key in broken
-        ]
+        problems = [f"the inputs of the scenario {label} are not there yet." for label in self.absent]
+        for entry in self.manifest.scenarios:
+            if entry.key in self.scheduler.broken:
+                problems.append(self.manifest.in_scenario(entry.key, f"{self.scheduler.broken[entry.key]}."))
+        return problems

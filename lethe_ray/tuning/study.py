@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 
 from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import Direction, Limit, Status, Value, as_scalar
+from lethe_ray.storage.records import Limit, Objectives, Status, Value, as_scalar
 
 _REPEATS_BEFORE_LISTING = 10
 _REPEATS_BEFORE_GIVING_UP = 1000
@@ -21,46 +21,42 @@ class Study:
     """Proposes points, none of them twice, starting with the method's defaults."""
 
     def __init__(
-        self,
-        space: Space,
-        sampler: str,
-        budget: int,
-        objectives: Mapping[str, Direction],
-        require: Mapping[str, Limit],
-        seed: int,
+        self, space: Space, sampler: str, budget: int, objectives: Objectives, require: Mapping[str, Limit], seed: int
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space = space
         self._objectives = objectives
         self._require = require
-        self._enumerates = sampler == "grid"
-        self._unlisted = iter(space.grid() if space.size <= MAX_GRID else ())
+        self._is_grid = sampler == "grid"
+        self._grid = iter(space.grid() if space.size <= MAX_GRID else ())
         self._distributions = {name: _distribution(dimension) for name, dimension in space.searched.items()}
         self._asked: dict[str, optuna.Trial | None] = {}
         self.optuna = optuna.create_study(
             sampler=_sampler(sampler, budget, len(space.searched), seed),
-            directions=["minimize" if way == "min" else "maximize" for way in objectives.values()],
+            directions=["minimize" if direction == "min" else "maximize" for direction in objectives.values()],
         )
 
     def ask(self) -> Point | None:
-        """`None` once the space has no new point to give."""
+        """Return a new point, or `None` once the space is exhausted."""
         default = self._space.default_point()
         if default is not None and digest(default) not in self._asked:
             return self.add(default)
         listable = self._space.size <= MAX_GRID
-        for _ in range(0 if self._enumerates else _REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
+        for _ in range(0 if self._is_grid else _REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
             trial = self.optuna.ask(self._distributions)
-            point: Point = {name: _tidy(self._space.searched[name], value) for name, value in trial.params.items()}
+            point: Point = {
+                name: _from_optuna(self._space.searched[name], value) for name, value in trial.params.items()
+            }
             if digest(point) not in self._asked:
                 self._asked[digest(point)] = trial
                 return point
             self.optuna.tell(trial, state=TrialState.FAIL)
-        return next((self.add(point) for point in self._unlisted if digest(point) not in self._asked), None)
+        return next((self.add(point) for point in self._grid if digest(point) not in self._asked), None)
 
     def add(self, point: Point) -> Point:
-        """Takes on a point that the sampler did not choose, such as one from an earlier start."""
+        """Register a point that the sampler did not choose, such as one from an earlier start."""
         trial = None
-        if not self._enumerates:
+        if not self._is_grid:
             self.optuna.enqueue_trial({name: as_scalar(value) for name, value in point.items()})
             trial = self.optuna.ask(self._distributions)
             if isinstance(self.optuna.sampler, NSGAIISampler):
@@ -76,11 +72,11 @@ class Study:
         if status == "failed":
             self.optuna.tell(trial, state=TrialState.FAIL)
             return
-        # A diverged trial is told as the worst possible, so that the sampler learns to keep away from it.
+        # A diverged trial is told as the worst possible, so that the sampler learns to avoid it.
         for name, limit in self._require.items():
             trial.set_constraint(name, limit.excess(metrics[name]) if name in metrics else math.inf)
         worst = {"min": math.inf, "max": -math.inf}
-        self.optuna.tell(trial, [metrics.get(name, worst[way]) for name, way in self._objectives.items()])
+        self.optuna.tell(trial, [metrics.get(name, worst[direction]) for name, direction in self._objectives.items()])
 
 
 def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
@@ -101,14 +97,14 @@ def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
 
 def _distribution(dimension: Choice | Range) -> BaseDistribution:
     if isinstance(dimension, Choice):
-        return CategoricalDistribution([as_scalar(value) for value in dimension.values])
+        return CategoricalDistribution([as_scalar(value) for value in dimension])
     if dimension.whole:
         return IntDistribution(int(dimension.low), int(dimension.high), dimension.log, int(dimension.step or 1))
     return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
 
 
-def _tidy(dimension: Choice | Range, value: float) -> Value:
-    """Removes floating-point dust from a stepped value, and keeps any value inside its range."""
+def _from_optuna(dimension: Choice | Range, value: float) -> Value:
+    """Return the option's value for Optuna's. Stepped values lose their rounding error, and others are clipped."""
     if isinstance(dimension, Choice):
         return next(choice for choice in dimension if as_scalar(choice) == value)
     if dimension.step is not None:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lethe_ray.tuning.pareto import as_costs, front
+from lethe_ray.tuning.results import as_costs, front
 
 clouds = st.integers(1, 4).flatmap(lambda size: st.lists(st.tuples(*[st.integers(-3, 3)] * size), max_size=25))
 

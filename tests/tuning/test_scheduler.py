@@ -76,7 +76,7 @@ def test_the_leader_kept_from_run_to_run_is_the_winner_of_all_the_records(tmp_pa
         records[job.id] = job.record(draw.choice([good, good, good, Outcome("diverged")]), session.scheduler.context)
         search.add(records[job.id])
         winner = SweepResults(session.manifest, records.values()).winner(search.scenario, "ft")
-        assert search.leader == winner
+        assert search.best == winner
         assert not any(map(search.is_beaten, winner.runs if winner else ()))
         leaders.add(winner and winner.id)
     assert len(leaders) > 5

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lethe_ray.report.tables import trials_table
-from lethe_ray.tuning.pareto import front
+from lethe_ray.tuning.results import front
 
 HOSTILE = "</script><img src=x onerror=alert(1)> $$x^2$$ @{x} <!--"
 LIMIT = {"test_acc": {"min": 70}}
