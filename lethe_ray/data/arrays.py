@@ -73,11 +73,11 @@ def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
     """`count` sorted row numbers, drawn so that every class keeps its share as nearly as possible."""
     # RandomState, unlike Generator, promises the same stream in every NumPy release.
     shuffled = np.random.RandomState(seed).permutation(len(labels))
-    place_in_class = np.empty(len(labels))
+    rank_in_class = np.empty(len(labels))
     for label in np.unique(labels):
         members = labels[shuffled] == label
-        place_in_class[members] = (np.arange(members.sum()) + 0.5) / members.sum()
-    return np.sort(shuffled[np.argsort(place_in_class, kind="stable")[:count]]).astype(np.int64)
+        rank_in_class[members] = (np.arange(members.sum()) + 0.5) / members.sum()
+    return np.sort(shuffled[np.argsort(rank_in_class, kind="stable")[:count]]).astype(np.int64)
 
 
 def validation_rows(labels: Integers) -> Integers:

@@ -50,8 +50,7 @@ def on_one_machine() -> Iterator[None]:
 
 
 def for_workers(pixels: NDArray[np.uint8]) -> Any:
-    whole = isinstance(pixels, np.memmap) and not isinstance(pixels.base, np.ndarray)
-    if isinstance(pixels, np.memmap) and whole and _on_one_machine.get():
+    if isinstance(pixels, np.memmap) and not isinstance(pixels.base, np.ndarray) and _on_one_machine.get():
         return _Mapped(str(pixels.filename), pixels.shape)
     return np.asarray(pixels)
 

@@ -14,6 +14,7 @@ from lethe_ray.data.cache import cache_folder
 from lethe_ray.errors import NotDownloadedYet, NotThereYet, one_line
 
 logger = logging.getLogger(__name__)
+_UNPACKED_MARKS = ("wnids.txt", "batches.meta", "meta")
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Distribution:
         return None
 
     def where_to_put(self, root: Path) -> str:
-        addresses = ", ".join(self.site + file.name for file in self.files)
-        return f"Fetch {addresses} and put {'it' if len(self.files) == 1 else 'them'} in {root / self.folders[0]}"
+        urls = ", ".join(self.site + file.name for file in self.files)
+        return f"Fetch {urls} and put {'it' if len(self.files) == 1 else 'them'} in {root / self.folders[0]}"
 
     def download(self, root: Path) -> None:
         folder = root / self.folders[0]
@@ -68,27 +69,21 @@ class Distribution:
             try:
                 _download(self.site + file.name, folder / file.name, file.md5)
             except (OSError, http.client.HTTPException) as error:
-                raise NotThereYet(
-                    ("name",),
-                    f"the download failed ({one_line(error)}). {self.where_to_put(root)}, "
-                    "or set scenario.data.root to a folder that has the data.",
-                ) from error
-
-
-_UNPACKED_MARKS = ("wnids.txt", "batches.meta", "meta")
+                advice = f"{self.where_to_put(root)}, or set scenario.data.root to a folder that has the data."
+                raise NotThereYet(("name",), f"the download failed ({one_line(error)}). {advice}") from error
 
 
 def _present(folder: Path, file: File) -> Path | None:
     return next((folder / name for name in (file.name, file.unpacked) if name and (folder / name).exists()), None)
 
 
-def _download(address: str, target: Path, md5: str) -> None:
+def _download(url: str, target: Path, md5: str) -> None:
     # torchvision's downloader has no time limit, and leaves half a file behind when it is interrupted.
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     checksum = hashlib.md5(usedforsecurity=False)
     try:
-        with urllib.request.urlopen(address, timeout=20) as response, partial.open("wb") as file:
+        with urllib.request.urlopen(url, timeout=20) as response, partial.open("wb") as file:
             while block := response.read(1 << 20):
                 checksum.update(block)
                 file.write(block)

@@ -3,9 +3,8 @@
 import os
 import struct
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,7 +83,8 @@ def decode(root: Path, files: Sequence[ImageFile], shape: tuple[int, int, int], 
             return _unreadable(files[row].path)
         return None
 
-    with _quietly(), ThreadPoolExecutor(_THREADS) as threads:
+    # Pillow warns about large images and odd metadata, without naming the file.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
         if problems := list(filter(None, threads.map(fill, range(len(files))))):
             raise BadFiles(problems)
     return pixels
@@ -100,7 +100,7 @@ def _header(path: Path, name: str, most_pixels: float) -> tuple[Size, bool]:
     if not path.is_file():
         raise BadFiles([_unreadable(name)])  # opening a pipe would wait for ever
     try:
-        with _quietly(), Image.open(path) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             width, height = image.size
             if width * height > most_pixels:
                 raise Image.DecompressionBombError
@@ -131,10 +131,3 @@ def _orientation(image: Image.Image) -> int:
 
 def _unreadable(name: str) -> str:
     return f"{name} is not a readable image"
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Pillow warns of large images and of odd metadata, without naming the file."""
-    with warnings.catch_warnings(action="ignore"):
-        yield

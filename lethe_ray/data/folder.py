@@ -54,7 +54,7 @@ def _listing(
             raise ValueError("its images differ in size, and this scenario has no input size to bring them to")
         return decode(root, [files[row] for row in rows], (channels, *size), lambda image: _squashed(image, size))
 
-    number = {name: place for place, name in enumerate(classes)}
+    number = {name: index for index, name in enumerate(classes)}
     labels = np.array([number[file.class_name] for file in files], np.int64)
     return Listing(labels, read, channels, [file.path for file in files])
 

@@ -17,7 +17,7 @@ DIGITS = tuple("0123456789")
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _MAX_CLASSES = 100_000
 # The two data sets have the same file names, so only their first train labels tell them apart.
-_OPENINGS = {
+_FIRST_LABELS = {
     (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): ("MNIST", DIGITS),
     (9, 0, 0, 3, 0, 2, 7, 2, 5, 5): ("Fashion-MNIST", FASHION),
 }
@@ -56,8 +56,7 @@ def read_npz(path: Path) -> Source:
         if file.read(2) != b"PK":
             raise ValueError("it is not an .npz archive; write it with numpy.savez")
     with np.load(path, allow_pickle=False) as arrays:
-        missing = [name for name in ("x_train", "y_train", "x_test", "y_test") if name not in arrays]
-        if missing:
+        if missing := [name for name in ("x_train", "y_train", "x_test", "y_test") if name not in arrays]:
             raise ValueError(f"it lacks {', '.join(missing)}; it holds {', '.join(arrays.files) or 'nothing'}")
         train, test = (checked_listing(arrays[f"x_{part}"], arrays[f"y_{part}"], part) for part in ("train", "test"))
         names = arrays["class_names"].astype(str).reshape(-1).tolist() if "class_names" in arrays else None
@@ -74,14 +73,11 @@ def read_npz(path: Path) -> Source:
 def read_idx(files: list[Path], class_names: tuple[str, ...]) -> Source:
     """MNIST's layout: train images, train labels, test images and test labels, gzipped or not."""
     train_images, train_labels, test_images, test_labels = map(_idx_array, files)
-    title, own_names = _OPENINGS.get(tuple(train_labels.ravel()[:10].tolist()), ("", class_names))
+    title, own_names = _FIRST_LABELS.get(tuple(train_labels.ravel()[:10].tolist()), ("", class_names))
     if own_names != class_names:
         raise ValueError(f"the files there are those of {title}")
-    return Source(
-        checked_listing(train_images, train_labels, "train"),
-        checked_listing(test_images, test_labels, "test"),
-        class_names,
-    )
+    train = checked_listing(train_images, train_labels, "train")
+    return Source(train, checked_listing(test_images, test_labels, "test"), class_names)
 
 
 def _idx_array(path: Path) -> NDArray[np.uint8]:
@@ -124,11 +120,8 @@ def _read_cifar(path: Path, train: list[str], test: str, meta: str, labels_key: 
         contents = {name: (path / name).read_bytes() for name in wanted}
     else:
         with tarfile.open(path) as archive:
-            contents = {
-                Path(member.name).name: file.read()
-                for member in archive
-                if Path(member.name).name in wanted and member.isfile() and (file := archive.extractfile(member))
-            }
+            members = (member for member in archive if Path(member.name).name in wanted and member.isfile())
+            contents = {Path(one.name).name: file.read() for one in members if (file := archive.extractfile(one))}
     batches = {name: _ArraysOnly(io.BytesIO(contents[name]), encoding="latin1").load() for name in wanted}
 
     def listing(names: list[str], part: str) -> Listing:

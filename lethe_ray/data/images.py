@@ -12,7 +12,7 @@ from torch import Tensor
 from lethe_ray.data.arrays import Images, Integers
 
 _PAD = 4
-_SHARE_OF_CARD = 0.25
+_SHARE_OF_GPU = 0.25
 """Of its free memory. A larger pool stays on the host, and each batch is sent over."""
 
 
@@ -29,9 +29,9 @@ class Batch:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, places: Tensor) -> "Batch":
+    def __getitem__(self, indices: Tensor) -> "Batch":
         """By row numbers, or by a mask."""
-        rows = places.nonzero()[:, 0] if places.dtype == torch.bool else places
+        rows = indices.nonzero()[:, 0] if indices.dtype == torch.bool else indices
         return Batch(self.images.index_select(0, rows), self.labels.index_select(0, rows))
 
     @property
@@ -66,16 +66,15 @@ class ImageSet:
             # Workers get the pixels as read-only shared memory, and nothing writes to the pool.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             pool = torch.from_numpy(images.pixels)
-        if device.type != "cuda" or pool.nbytes <= _SHARE_OF_CARD * torch.cuda.mem_get_info(device)[0]:
+        if device.type != "cuda" or pool.nbytes <= _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
             pool = pool.to(device)
         return cls(pool, torch.tensor(images.labels, device=device), torch.arange(len(pool), device=device))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, places: Tensor | Integers | slice) -> "ImageSet":
-        index = places if isinstance(places, slice | Tensor) else torch.tensor(places)
-        return replace(self, rows=self.rows[index])
+    def __getitem__(self, indices: Tensor | Integers | slice) -> "ImageSet":
+        return replace(self, rows=self.rows[indices if isinstance(indices, slice | Tensor) else torch.tensor(indices)])
 
     def __add__(self, other: "ImageSet") -> "ImageSet":
         assert other.pool is self.pool
@@ -87,7 +86,7 @@ class ImageSet:
 
     def indices_of(self, batch: ImageBatch) -> Tensor:
         """For each image of a batch, where in this set it is, or -1."""
-        return self._places[batch.rows]
+        return self._indices[batch.rows]
 
     def relabelled(self, labels: Tensor) -> "ImageSet":
         return replace(self, pool_labels=self.pool_labels.index_put((self.rows,), labels.to(self.rows.device)))
@@ -101,16 +100,15 @@ class ImageSet:
         return ImageBatch(to_input(self.pixels, shape), self.labels, self.rows)
 
     @cached_property
-    def _places(self) -> Tensor:
-        places = torch.arange(len(self), device=self.rows.device)
-        return places.new_full(self.pool_labels.shape, -1).index_put((self.rows,), places)
+    def _indices(self) -> Tensor:
+        indices = torch.arange(len(self), device=self.rows.device)
+        return indices.new_full(self.pool_labels.shape, -1).index_put((self.rows,), indices)
 
     @property
     def pixels(self) -> Tensor:
         pixels = self.pool.index_select(0, self.rows.to(self.pool.device))
-        return (
-            pixels if pixels.device == self.rows.device else pixels.pin_memory().to(self.rows.device, non_blocking=True)
-        )
+        device = self.rows.device
+        return pixels if pixels.device == device else pixels.pin_memory().to(device, non_blocking=True)
 
     @property
     def labels(self) -> Tensor:

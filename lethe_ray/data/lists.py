@@ -14,12 +14,7 @@ from typing import Any
 from lethe_ray.data.files import SUFFIXES
 
 MAX_BYTES = 256 * 2**20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_BOMS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _SURELY_JSON = re.compile(r'[\s[{]+"')  # a file's name may start with a bracket too
 _PREAMBLE = re.compile(r"\A(sep=.|#TYPE .*)\n")  # from Excel and PowerShell
 
@@ -52,17 +47,17 @@ def readings(content: bytes) -> list[Reading]:
         except (ValueError, RecursionError) as error:
             if _SURELY_JSON.match(text):
                 raise ValueError(f"it is not valid JSON ({error})") from error
-    return [Reading("its lines", lines), *(column for mark in ",;\t" for column in _columns(text, mark))]
+    return [Reading("its lines", lines), *(column for delimiter in ",;\t" for column in _columns(text, delimiter))]
 
 
 def _decoded(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
+    encoding = next((name for name, boms in _BOMS.items() if content.startswith(boms)), None)
     if encoding is None and b"\0" in content:
         if content.count(0) < len(content) / 20:
             raise ValueError("it is not text, for it has a NUL byte. Save it as UTF-8")
         encoding = "utf-16-le" if content[1::2].count(0) >= content[::2].count(0) else "utf-16-be"
     try:
-        return content.decode(encoding or "utf-8").replace("\ufeff", "")  # joined files have several marks
+        return content.decode(encoding or "utf-8").replace("\ufeff", "")  # joined files have several BOMs
     except UnicodeDecodeError:
         with suppress(UnicodeDecodeError):
             if encoding is None:
@@ -72,25 +67,25 @@ def _decoded(content: bytes) -> str:
 
 def _fields(documents: list[str]) -> list[Reading]:
     fields: dict[str, list[str]] = {}
-    for place, value in _leaves([json.loads(one) for one in documents], ""):
-        fields.setdefault(place, []).append(value)
-    return [Reading(f"the field {place or '(top)'}", values, False, "json") for place, values in fields.items()]
+    for path, value in _leaves([json.loads(one) for one in documents], ""):
+        fields.setdefault(path, []).append(value)
+    return [Reading(f"the field {path or '(top)'}", values, False, "json") for path, values in fields.items()]
 
 
-def _leaves(value: Any, place: str) -> Iterator[tuple[str, str]]:
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from _leaves(part, f"{place}.{key}".lstrip("."))
+            yield from _leaves(part, f"{path}.{key}".lstrip("."))
     elif isinstance(value, list):
         for part in value:
-            yield from _leaves(part, place)
+            yield from _leaves(part, path)
     else:
-        yield place, "" if value is None else str(value)
+        yield path, "" if value is None else str(value)
 
 
-def _columns(text: str, mark: str) -> list[Reading]:
+def _columns(text: str, delimiter: str) -> list[Reading]:
     try:
-        table = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)
+        table = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = [row for row in table if any(cell.strip() for cell in row) and not _is_commented_out(row[0])]
     except csv.Error:
         return []
@@ -98,8 +93,8 @@ def _columns(text: str, mark: str) -> list[Reading]:
     if width * len(rows) > 2 * len(text) + 100:
         return []  # a few long rows among short ones make no table
     return [
-        Reading(f"column {place + 1}", [row[place] if place < len(row) else "" for row in rows], table=mark)
-        for place in range(width if width > 1 or mark == "," else 0)
+        Reading(f"column {index + 1}", [row[index] if index < len(row) else "" for row in rows], table=delimiter)
+        for index in range(width if width > 1 or delimiter == "," else 0)
     ]
 
 

@@ -70,8 +70,8 @@ class Names:
             return Matches(problems=["the list is empty"])
         chosen, best = max(tried, key=lambda pair: (pair[1].understood, -len(pair[1].problems)))
         for reading, other in tried:
-            beside = reading is not chosen and reading.table == chosen.table and not best.problems
-            if other.rows - best.rows or (beside and self._names_others(reading, best.rows, known)):
+            same_table = reading is not chosen and reading.table == chosen.table and not best.problems
+            if other.rows - best.rows or (same_table and self._names_others(reading, best.rows, known)):
                 problem = f"both {chosen.title} and {reading.title} name images, and not the same ones"
                 return Matches(problems=[f"{problem}. Keep only the column or field that lists those to forget"])
         if not (best.rows or best.gone or best.problems):
@@ -143,13 +143,8 @@ class Names:
             return [self._exact[entry]] if entry in self._exact else []
         wanted = parts_of_path(entry)
         alike = self._by_last.get(wanted[-1].casefold(), []) if wanted else []
-        for fold in (str, str.casefold):
-            rows = [
-                row
-                for parts, row in alike
-                if all(fold(one) == fold(other) for one, other in zip(parts[::-1], wanted[::-1], strict=False))
-            ]
-            if rows:
+        for fold in (tuple[str, ...], folded):
+            if rows := [row for parts, row in alike if fold(parts[-len(wanted) :]) == fold(wanted[-len(parts) :])]:
                 return rows
         return []
 

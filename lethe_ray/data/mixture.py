@@ -30,12 +30,12 @@ class Mixture:
     def epoch(self, generator: torch.Generator) -> Iterator[Batch]:
         parts, start = [], 0
         for size, taken in self._sizes:
-            parts.append(start + _deal(size, self.steps * taken, generator).view(self.steps, taken))
+            parts.append(start + _shuffled_rows(size, self.steps * taken, generator).view(self.steps, taken))
             start += size
         for rows in torch.cat(parts, dim=1).to(self._pool.labels.device):
             yield self._pool[rows]
 
 
-def _deal(size: int, count: int, generator: torch.Generator) -> Tensor:
+def _shuffled_rows(size: int, count: int, generator: torch.Generator) -> Tensor:
     passes = torch.rand(math.ceil(count / size), size, generator=generator, dtype=torch.float64).argsort(dim=1)
     return passes.flatten()[:count]

@@ -10,9 +10,10 @@ from lethe_ray.data.folder import read_folder
 from lethe_ray.data.tiny_imagenet import read_tiny_imagenet
 
 
-def _idx_files(*checksums: str) -> tuple[File, ...]:
+def _idx_files(train: tuple[str, str], test: tuple[str, str]) -> tuple[File, ...]:
+    """Return the four IDX files, given the MD5 of the images and of the labels of each split."""
     names = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
-    return tuple(File(f"{name}.gz", md5, name) for name, md5 in zip(names, checksums, strict=True))
+    return tuple(File(f"{name}.gz", md5, name) for name, md5 in zip(names, train + test, strict=True))
 
 
 NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
@@ -20,10 +21,8 @@ NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
     "mnist": Distribution(
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         _idx_files(
-            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
-            "d53e105ee54ea40749a09fcbcd1e9432",
-            "9fb629c4189551a2d022fa330f9573f3",
-            "ec29112dd5afa0611ce80d1b7f02629c",
+            train=("f68b3c2dcbeaaa9fbdd348bbdeb94873", "d53e105ee54ea40749a09fcbcd1e9432"),
+            test=("9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c"),
         ),
         ("mnist", "MNIST/raw", "MNIST"),
         lambda files: formats.read_idx(files, formats.DIGITS),
@@ -31,10 +30,8 @@ NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
     "fashion_mnist": Distribution(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
         _idx_files(
-            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
-            "25c81989df183df01b3e8a0aad5dffbe",
-            "bef4ecab320f06d8554ea6380940ec79",
-            "bb300cfdad3c16e7a12a480ee83cd310",
+            train=("8d4fb7e6c68d591d4c3dfef9ec88bf0d", "25c81989df183df01b3e8a0aad5dffbe"),
+            test=("bef4ecab320f06d8554ea6380940ec79", "bb300cfdad3c16e7a12a480ee83cd310"),
         ),
         ("fashion_mnist", "fashion-mnist", "FashionMNIST/raw", "FashionMNIST"),
         lambda files: formats.read_idx(files, formats.FASHION),

@@ -23,17 +23,8 @@ from lethe_ray.errors import BadValue, one_line, suggest
 from lethe_ray.options import Count, InputPath, Options, check_paths
 from lethe_ray.storage import digest
 
-_UNREADABLE = (
-    ValueError,
-    KeyError,
-    IndexError,
-    OSError,
-    EOFError,
-    zlib.error,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    pickle.UnpicklingError,
-)
+_ARCHIVE_ERRORS = (zlib.error, zipfile.BadZipFile, tarfile.TarError, pickle.UnpicklingError)
+_READ_ERRORS = (ValueError, KeyError, IndexError, OSError, EOFError, *_ARCHIVE_ERRORS)
 
 
 class DataSpec(Options):
@@ -49,10 +40,8 @@ class DataSpec(Options):
         if self.name is not None and self.name not in NAMED_SOURCES:
             raise BadValue(("name",), f"unknown value. {suggest(self.name, NAMED_SOURCES)}")
         if sum(getattr(self, key) is not None for key in ("name", *PATH_SOURCES)) != 1:
-            raise BadValue(
-                (),
-                "needs exactly one of `name`, `npz` and `folder`, as in {name: digits}. In --set, null removes one.",
-            )
+            problem = "needs exactly one of `name`, `npz` and `folder`, as in {name: digits}"
+            raise BadValue((), f"{problem}. In --set, null removes one.")
         if self.root is not None and not isinstance(NAMED_SOURCES.get(self.name or ""), Distribution):
             raise BadValue(("root",), f"has no effect with {self.name or self._key}. Remove it.")
         return self
@@ -76,16 +65,14 @@ class DataSpec(Options):
             yield
         except BadValue:
             raise
-        except _UNREADABLE as error:
+        except _READ_ERRORS as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error)
             cause = str(error) if isinstance(error, BadFiles) else cause
             if self.name is None:
                 raise BadValue((self._key,), f"cannot be used: {cause}.") from error
-            raise BadValue(
-                ("root",) if self.root else ("name",),
-                f"cannot read {self.name} from {self.root or cache_folder()}: {cause}. "
-                "Replace the files with the official ones.",
-            ) from error
+            problem = f"cannot read {self.name} from {self.root or cache_folder()}: {cause}"
+            key = "root" if self.root else "name"
+            raise BadValue((key,), f"{problem}. Replace the files with the official ones.") from error
 
     @property
     def _key(self) -> str:

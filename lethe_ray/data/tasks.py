@@ -1,5 +1,6 @@
 """A sequence of learn and suppress tasks: as it is written in a sweep file, and with its classes numbered."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -35,32 +36,16 @@ class TaskSpec(Options):
         return self.learn or self.suppress or []
 
 
-def _written(*tasks: tuple[Kind, list[int]]) -> list[TaskSpec]:
-    return [TaskSpec.parse({kind: classes}) for kind, classes in tasks]
+def _parse(sequence: str) -> list[TaskSpec]:
+    kinds = {"L": "learn", "S": "suppress"}
+    return [TaskSpec.parse({kinds[task[0]]: json.loads(task[1:])}) for task in sequence.split()]
 
 
 NAMED = {
-    "ciul_a": _written(
-        ("learn", [0, 1, 2, 3, 4, 5]),
-        ("suppress", [0, 1, 2]),
-        ("learn", [6, 7]),
-        ("suppress", [3, 4]),
-        ("learn", [8]),
-        ("suppress", [5]),
-        ("learn", [9]),
-    ),
-    "ciul_b": _written(
-        ("learn", [0, 1, 2, 3]),
-        ("learn", [4, 5, 6]),
-        ("suppress", [4, 5]),
-        ("learn", [7]),
-        ("suppress", [6]),
-        ("learn", [8]),
-        ("suppress", [7]),
-        ("learn", [9]),
-    ),
+    "ciul_a": _parse("L[0,1,2,3,4,5] S[0,1,2] L[6,7] S[3,4] L[8] S[5] L[9]"),
+    "ciul_b": _parse("L[0,1,2,3] L[4,5,6] S[4,5] L[7] S[6] L[8] S[7] L[9]"),
 }
-"""Table 2 of the paper."""
+"""The sequences of Replay-To-Suppress, Table 2."""
 
 
 @dataclass(frozen=True)
@@ -89,28 +74,27 @@ class Tasks:
     def of(cls, written: Sequence[TaskSpec], names: Sequence[str]) -> "Tasks":
         tasks: list[Task] = []
         known: set[int] = set()
-        for place, spec in enumerate(written):
+        for index, spec in enumerate(written):
             numbers: set[int] = set()
-            for index, given in enumerate(spec.classes):
-                with under(place, spec.kind, index):
+            for position, given in enumerate(spec.classes):
+                with under(index, spec.kind, position):
                     try:
                         number = class_number(given, names)
                     except BadValue as error:
-                        raise BadValue((), f"in task {place + 1}, {error.problem}") from None
+                        raise BadValue((), f"in task {index + 1}, {error.problem}") from None
                     named = f"class {number}" + (f' (named "{given}")' if isinstance(given, str) else "")
                     if number in numbers:
-                        raise BadValue((), f"task {place + 1} lists {named} twice. Keep one.")
+                        raise BadValue((), f"task {index + 1} lists {named} twice. Keep one.")
                     if spec.kind == "suppress" and number not in known:
                         earlier = any(number in task.classes for task in tasks)
                         state = "is already suppressed" if earlier else "no earlier task has learned"
-                        raise BadValue((), f"task {place + 1} suppresses {named}, which {state}. Remove it.")
+                        raise BadValue((), f"task {index + 1} suppresses {named}, which {state}. Remove it.")
                 numbers.add(number)
             known = known | numbers if spec.kind == "learn" else known - numbers
             tasks.append(Task(spec.kind, tuple(sorted(numbers))))
         if not known:
-            raise BadValue(
-                (len(tasks) - 1,), f"after task {len(tasks)} the sequence retains nothing. Keep at least one class."
-            )
+            problem = f"after task {len(tasks)} the sequence retains nothing"
+            raise BadValue((len(tasks) - 1,), f"{problem}. Keep at least one class.")
         return cls(tuple(tasks))
 
     def __iter__(self) -> Iterator[Task]:
@@ -126,11 +110,11 @@ class Tasks:
     @property
     def requests(self) -> list[int]:
         """The places of the suppress tasks."""
-        return [place for place, task in enumerate(self) if task.kind == "suppress"]
+        return [index for index, task in enumerate(self) if task.kind == "suppress"]
 
-    def states(self, place: int) -> dict[int, Kind]:
+    def states(self, index: int) -> dict[int, Kind]:
         """For each class met so far, what was last asked of it."""
-        return {number: task.kind for task in self.all[: place + 1] for number in task.classes}
+        return {number: task.kind for task in self.all[: index + 1] for number in task.classes}
 
     @property
     def retained(self) -> list[int]:
@@ -142,25 +126,25 @@ class Tasks:
         """At the end."""
         return sorted(set(self.classes) - set(self.retained))
 
-    def suppressed_until(self, place: int, number: int) -> int:
-        """The last place at which a request still holds for a class: the end, unless the class is learned again."""
-        again = (later for later in range(place + 1, len(self)) if number in self.all[later].classes)
+    def suppressed_until(self, index: int, number: int) -> int:
+        """The last index at which a request still holds for a class: the end, unless the class is learned again."""
+        again = (later for later in range(index + 1, len(self)) if number in self.all[later].classes)
         return next(again, len(self)) - 1
 
-    def learned_since(self, place: int, number: int) -> int:
-        """The first place after the request before this one for a class, or 0 if there was none."""
-        earlier = [one for one in self.requests if one < place and number in self.all[one].classes]
+    def learned_since(self, index: int, number: int) -> int:
+        """The first index after the request before this one for a class, or 0 if there was none."""
+        earlier = [one for one in self.requests if one < index and number in self.all[one].classes]
         return self.suppressed_until(earlier[-1], number) + 1 if earlier else 0
 
-    def learning_under(self, place: int) -> list[int]:
+    def learning_under(self, index: int) -> list[int]:
         """The places of the learn tasks that follow a request while it still holds for all of its classes."""
-        until = min(self.suppressed_until(place, number) for number in self.all[place].classes)
-        return [later for later in range(place, until + 1) if self.all[later].kind == "learn"]
+        until = min(self.suppressed_until(index, number) for number in self.all[index].classes)
+        return [later for later in range(index, until + 1) if self.all[later].kind == "learn"]
 
-    def can_fade(self, place: int) -> bool:
+    def can_fade(self, index: int) -> bool:
         """Whether one of those brings a new class. Beside replay, a class that is known disturbs nothing."""
         return any(
             self.states(later - 1).get(number) != "learn"
-            for later in self.learning_under(place)
+            for later in self.learning_under(index)
             for number in self.all[later].classes
         )

@@ -18,11 +18,8 @@ def read_tiny_imagenet(path: Path) -> Source:
     names, read = _open_folder(path) if path.is_dir() else _open_zip(path)
     classes = sorted(read("wnids.txt").decode().split())
     number = {wnid: index for index, wnid in enumerate(classes)}
-    train = {
-        name: number[name.split("/")[1]]
-        for name in names
-        if name.startswith("train/") and name.lower().endswith(".jpeg") and not Path(name).name.startswith(".")
-    }
+    jpegs = [name for name in names if name.lower().endswith(".jpeg") and not Path(name).name.startswith(".")]
+    train = {name: number[name.split("/")[1]] for name in jpegs if name.startswith("train/")}
     if absent := sorted(set(range(len(classes))) - set(train.values())):
         raise ValueError(f"train/{classes[absent[0]]} has no images")
     rows = [line.split() for line in read("val/val_annotations.txt").decode().splitlines() if line.strip()]
@@ -49,10 +46,10 @@ def _listing(label_of: dict[str, int], read: Callable[[str], bytes]) -> Listing:
 
     def decode(rows: Integers) -> Pixels:
         pixels = np.empty((len(rows), 3, _SIDE, _SIDE), np.uint8)
-        for place, row in enumerate(rows):
+        for index, row in enumerate(rows):
             try:
                 with Image.open(io.BytesIO(read(paths[row]))) as image:
-                    pixels[place] = np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+                    pixels[index] = np.asarray(image.convert("RGB")).transpose(2, 0, 1)
             except (OSError, ValueError) as error:
                 raise ValueError(f"{paths[row]} is not a readable {_SIDE}x{_SIDE} image") from error
         return pixels

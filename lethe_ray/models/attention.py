@@ -1,16 +1,17 @@
 """How much a vision transformer's last block attends to each patch (LetheViT, equation 3)."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lethe_ray.data.arrays import Size
 from lethe_ray.errors import NoPatchAttention
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.from_transformers import TransformersClassifier
@@ -73,8 +74,7 @@ def outputs_and_patch_scores(model: Classifier, images: Tensor, *, features: boo
     with _attention_maps(block) as maps:
         outputs = model.features(images) if features else model(images)
     if _is_swin(model):
-        cells = _padded(_shifted(_cells(grid), block.shift_size), block.window_size)
-        return outputs, _received_in_windows(maps[0], cells, block.window_size, grid)
+        return outputs, _swin_scores(maps[0], grid, block.window_size, block.shift_size, shift_first=True)
     tokens = getattr(network, "num_prefix_tokens", 0) + grid.patches
     if not maps or any(found.ndim != 4 or found.shape[2:] != (tokens, tokens) for found in maps):
         raise NoPatchAttention("its last block does not attend over all patches at once")
@@ -87,20 +87,15 @@ def outputs_and_patch_scores(model: Classifier, images: Tensor, *, features: boo
 
 @contextmanager
 def _attention_maps(block: Any) -> Iterator[list[Tensor]]:
-    layers = [module for module in block.modules() if isinstance(getattr(module, "attn_drop", None), torch.nn.Module)]
     maps: list[Tensor] = []
-    hooks = [layer.attn_drop.register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0])) for layer in layers]
-    # The fused kernel never builds the attention matrix, so this one block takes timm's explicit path.
-    fused = [layer for layer in layers if getattr(layer, "fused_attn", False)]
-    try:
-        for layer in fused:
-            layer.fused_attn = False
+    with ExitStack() as stack:
+        for layer in block.modules():
+            if isinstance(getattr(layer, "attn_drop", None), torch.nn.Module):
+                stack.enter_context(layer.attn_drop.register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0])))
+                if getattr(layer, "fused_attn", False):  # the fused kernel never builds the attention matrix
+                    layer.fused_attn = False
+                    stack.callback(setattr, layer, "fused_attn", True)
         yield maps
-    finally:
-        for layer in fused:
-            layer.fused_attn = True
-        for hook in hooks:
-            hook.remove()
 
 
 def _is_swin(model: Classifier) -> bool:
@@ -121,34 +116,25 @@ def _from_transformers(model: Classifier, images: Tensor, grid: PatchGrid, featu
     maps: list[Tensor] = []
     usual, network.config._attn_implementation = network.config._attn_implementation, "eager"
     try:
-        with block.attention.register_forward_hook(lambda layer, given, made: maps.append(made[1])):
+        with block.attention.register_forward_hook(lambda layer, inputs, output: maps.append(output[1])):
             outputs = model.features(images) if features else model(images)
     finally:
         network.config._attn_implementation = usual
     if network.config.model_type != "swin":
         return outputs, maps[0][:, :, 0].mean(dim=1)[:, -grid.patches :]
     window, shift = (int(block.window_size),) * 2, (int(block.shift_size),) * 2
-    cells = _shifted(_padded(_cells(grid), window), shift)  # timm shifts first
-    return outputs, _received_in_windows(maps[0], cells, window, grid)
+    return outputs, _swin_scores(maps[0], grid, window, shift, shift_first=False)
 
 
-def _cells(grid: PatchGrid) -> Tensor:
-    return torch.arange(grid.patches).view(grid.rows, grid.columns)
-
-
-def _shifted(cells: Tensor, shift: Sequence[int]) -> Tensor:
-    return cells.roll((-shift[0], -shift[1]), (0, 1))
-
-
-def _padded(cells: Tensor, window: Sequence[int]) -> Tensor:
-    return F.pad(cells, (0, -cells.shape[1] % window[1], 0, -cells.shape[0] % window[0]), value=cells.numel())
-
-
-def _received_in_windows(attention: Tensor, cells: Tensor, window: Sequence[int], grid: PatchGrid) -> Tensor:
-    """A block shifts the grid, pads it and cuts it into windows. The same, done to cell numbers, tells the way back."""
+def _swin_scores(attention: Tensor, grid: PatchGrid, window: Size, shift: Size, *, shift_first: bool) -> Tensor:
+    """Return the attention that each patch receives, by shifting, padding and windowing indices as the block does."""
     height, width = window
+    roll = partial(torch.roll, shifts=(-shift[0], -shift[1]), dims=(0, 1))
+    pad = partial(F.pad, pad=(0, -grid.columns % width, 0, -grid.rows % height), value=grid.patches)
+    cells = torch.arange(grid.patches).view(grid.rows, grid.columns)
+    cells = pad(roll(cells)) if shift_first else roll(pad(cells))
     cells = cells.unfold(0, height, height).unfold(1, width, width).reshape(-1, height * width)
     cells = cells.to(attention.device, non_blocking=True)
     by_window = attention.mean(dim=1).view(-1, *cells.shape, height * width)
-    received = (by_window * (cells < grid.patches)[:, :, None]).sum(dim=2)  # padding asks nothing
+    received = (by_window * (cells < grid.patches)[:, :, None]).sum(dim=2)  # ignores the padding's queries
     return received.flatten(1)[:, cells.flatten().argsort()[: grid.patches]] / grid.patches

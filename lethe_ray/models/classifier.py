@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import safetensors.torch
 import torch
@@ -57,8 +57,7 @@ class Classifier(nn.Module):
             tokens = fast_vit.head_tokens(network, inputs, self.training_block if self.training else None)
         else:
             tokens = network.forward_features(inputs) if features else None
-        outputs: Tensor = network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features)
-        return outputs
+        return cast(Tensor, network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features))
 
     def serialise(self) -> bytes:
         """The network's weights, as a `model.safetensors` that timm reads."""
@@ -99,22 +98,16 @@ class ModelFactory:
 
     def config(self, class_names: list[str]) -> bytes:
         """The `config.json` with which timm rebuilds this network and its preprocessing."""
-        preprocessing = {
-            "input_size": self.input_shape,
-            "mean": self.mean,
-            "std": self.std,
-            "interpolation": "bilinear",
-            "crop_pct": 1.0,
-            "crop_mode": "squash",
-        }
-        own = getattr(self.build_on_meta().network, "pretrained_cfg", {})
-        structure = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
+        preprocessing = {"input_size": self.input_shape, "mean": self.mean, "std": self.std}
+        resizing = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}
+        cfg = getattr(self.build_on_meta().network, "pretrained_cfg", {})
+        structure = {name: cfg[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in cfg}
         config = {
             "architecture": self.architecture,
             "num_classes": self.classes,
             "label_names": class_names,
             "model_args": self.args,
-            "pretrained_cfg": preprocessing | structure | {"num_classes": self.classes},
+            "pretrained_cfg": preprocessing | resizing | structure | {"num_classes": self.classes},
             "lethe_ray_format_version": FORMAT_VERSION,
         }
         return json.dumps(config, indent=1).encode()
@@ -137,7 +130,5 @@ class ModelFactory:
 def create_network(name: str, **args: Any) -> nn.Module:
     import timm  # takes seconds, which a sweep file with a misspelt key should not wait for
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        network: nn.Module = timm.create_model(name, **args)
-    return network
+    with warnings.catch_warnings(action="ignore"):
+        return timm.create_model(name, **args)

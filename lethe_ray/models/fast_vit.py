@@ -5,7 +5,7 @@ Patches are embedded by a matrix product, and the last block is computed for the
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -44,23 +44,23 @@ def applies(network: Any) -> bool:
     )
 
 
-def head_tokens(network: Any, images: Tensor, through: BlockRunner | None = None) -> Tensor:
+def head_tokens(network: Any, images: Tensor, block_runner: BlockRunner | None = None) -> Tensor:
     """The first rows of `forward_features`: the class token, and a DeiT's distillation token."""
     tokens = network.norm_pre(network.patch_drop(network._pos_embed(_embed(network.patch_embed, images))))
     *blocks, last = network.blocks
     for block in blocks:
-        tokens = (through or run_block)(block, tokens)
+        tokens = (block_runner or run_block)(block, tokens)
     count = 2 if hasattr(network, "dist_token") else 1
-    tokens = _rest_of(last, tokens[:, :count], _attend_from_first(last.attn, last.norm1(tokens), count))
-    normalised: Tensor = network.norm(tokens)
-    return normalised
+    tokens = _finish_block(last, tokens[:, :count], _attend_from_first(last.attn, last.norm1(tokens), count))
+    return cast(Tensor, network.norm(tokens))
 
 
 def run_block(block: Any, tokens: Tensor) -> Tensor:
     few = _FEW_TOKENS_IN_BF16 if torch.is_autocast_enabled("cpu") else _FEW_TOKENS
     explicit = tokens.shape[1] <= few and tokens.device.type == "cpu"
-    result: Tensor = _rest_of(block, tokens, _attend(block.attn, block.norm1(tokens))) if explicit else block(tokens)
-    return result
+    return cast(
+        Tensor, _finish_block(block, tokens, _attend(block.attn, block.norm1(tokens))) if explicit else block(tokens)
+    )
 
 
 def _is_plain(attention: Any) -> bool:
@@ -69,9 +69,9 @@ def _is_plain(attention: Any) -> bool:
 
 
 def _is_special(module: nn.Module) -> bool:
-    own = vars(module)
+    attributes = vars(module)
     drops = isinstance(module, nn.Dropout) and module.training and module.p > 0
-    return drops or any(map(own.get, _HOOKS)) or "forward" in own or "forward_features" in own
+    return drops or any(map(attributes.get, _HOOKS)) or "forward" in attributes or "forward_features" in attributes
 
 
 @cache
@@ -89,22 +89,19 @@ def _embed(embedding: Any, images: Tensor) -> Tensor:
     height, width = embedding.proj.kernel_size
     patches = images.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 1, 4, 5).flatten(3)
     tokens = F.linear(patches, embedding.proj.weight.flatten(1), embedding.proj.bias)
-    normalised: Tensor = embedding.norm(tokens.flatten(1, 2) if embedding.flatten else tokens)
-    return normalised
+    return cast(Tensor, embedding.norm(tokens.flatten(1, 2) if embedding.flatten else tokens))
 
 
-def _rest_of(block: Any, tokens: Tensor, attended: Tensor) -> Tensor:
+def _finish_block(block: Any, tokens: Tensor, attended: Tensor) -> Tensor:
     tokens = tokens + block.drop_path1(block.ls1(block.attn.proj(attended)))
-    result: Tensor = tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
-    return result
+    return cast(Tensor, tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens)))))
 
 
 def _attend(layer: Any, tokens: Tensor) -> Tensor:
     parts = layer.qkv(tokens).unflatten(2, (3, layer.num_heads, -1)).unbind(2)
     queries, keys, values = (part.transpose(1, 2) for part in parts)
     weights = ((queries * layer.scale) @ keys.mT).softmax(dim=-1)
-    attended: Tensor = (weights @ values).transpose(1, 2).flatten(2)
-    return attended
+    return cast(Tensor, (weights @ values).transpose(1, 2).flatten(2))
 
 
 def _attend_from_first(layer: Any, tokens: Tensor, count: int) -> Tensor:

@@ -3,8 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from lethe_ray.models import hub
 from lethe_ray.models.classifier import ModelFactory, create_network
 from lethe_ray.models.spec import LOCAL, ModelSpec
 from lethe_ray.models.trained import Tensors, TrainedModel, checksums
-from lethe_ray.models.weight_file import BadWeights, WeightFormat, in_folder, read_weights
+from lethe_ray.models.weight_file import WeightFormat, find_weights, read_weights
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,13 @@ class TimmModel:
     name: str
     args: dict[str, Any]
     checkpoint: str | None
+    folder: Path | None
 
     @classmethod
     def claim(cls, spec: ModelSpec, folder: Path | None) -> Self:
         if spec.input_size:
             raise BadValue(("input_size",), "is for transformers models. For a timm ViT, use args: {img_size: N}.")
-        return cls(f"{LOCAL}{folder}" if folder else spec.name, spec.args, spec.checkpoint)
+        return cls(f"{LOCAL}{folder}" if folder else spec.name, spec.args, spec.checkpoint, folder)
 
     def untrained(self, classes: int) -> ModelFactory:
         return self._untrained(classes)[0]
@@ -42,8 +42,8 @@ class TimmModel:
     def tensors(self, download: bool) -> Tensors:
         """To start training from, with the head that they came with."""
         if self.checkpoint:
-            return self._checked(Path(self.checkpoint))[1]
-        source = {} if self._folder else self._weights_source(download)
+            return self._read_checked(Path(self.checkpoint))[1]
+        source = {} if self.folder else self._weights_source(download)
         misfit = f"the weights of {self.name} do not fit this model"
         fix = "Remove the args that change its shape."
         states = []
@@ -64,56 +64,43 @@ class TimmModel:
     def trained(self, download: bool) -> TrainedModel:
         from timm.data.transforms_factory import create_transform
 
-        if not (self.checkpoint or self._folder):
-            if not (repository := self._published().get("hf_hub_id")):
+        if not (self.checkpoint or self.folder):
+            if not (repository := self._pretrained_cfg().get("hf_hub_id")):
                 raise BadValue(("name",), "timm has no weights for it on the hub. Give your checkpoint too.")
-            return replace(self, name=f"{LOCAL}{hub.snapshot(repository, download=download)}").trained(download)
-        with self._reading():
-            path = in_folder(self._folder) if self._folder else Path(self.checkpoint or "")
-        classes, tensors, stored_as = self._checked(path)
+            folder = hub.snapshot(repository, download=download)
+            return replace(self, name=f"{LOCAL}{folder}", folder=folder).trained(download)
+        path = find_weights(self.folder) if self.folder else Path(self.checkpoint or "")
+        classes, tensors, stored_as = self._read_checked(path)
         factory, network = self._untrained(classes)
-        own: Any = network.pretrained_cfg
-        geometry = {key: own[key] for key in ("interpolation", "crop_pct", "crop_mode") if own.get(key)}
+        cfg: Any = network.pretrained_cfg
+        geometry = {key: cfg[key] for key in ("interpolation", "crop_pct", "crop_mode") if cfg.get(key)}
         transform = create_transform(factory.input_shape, mean=factory.mean, normalize=False, **geometry)
-        beside = {"config.json": (self._folder / "config.json").read_bytes()} if self._folder else {}
+        other_files = {"config.json": (self.folder / "config.json").read_bytes()} if self.folder else {}
         return TrainedModel(
             factory.with_weights(tensors),
             {name: value.dtype for name, value in tensors.items()},
-            _labels(own.get("label_names")) if self._folder else None,
+            _labels(cfg.get("label_names")) if self.folder else None,
             partial(_transformed, transform),
             path.parent,
             checksums([path]),
-            partial(_pack, stored_as, beside),
+            partial(_pack, stored_as, other_files),
         )
 
-    @property
-    def _folder(self) -> Path | None:
-        return Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
-
-    def _published(self) -> dict[str, Any]:
+    def _pretrained_cfg(self) -> dict[str, Any]:
         return getattr(self._untrained(classes=2)[1], "pretrained_cfg", {})
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except BadWeights as error:
-            raise BadValue(("checkpoint" if self.checkpoint else "name",), f"{error}.") from error
-
-    def _checked(self, path: Path) -> tuple[int, Tensors, WeightFormat]:
+    def _read_checked(self, path: Path) -> tuple[int, Tensors, WeightFormat]:
         """The number of classes, and the tensors, which must be exactly those of the architecture."""
         require_path("file", path, "checkpoint")
-        with self._reading():
-            tensors, stored_as = read_weights(path)
-            heads = self._published().get("classifier") or "head"
-            head = tensors.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
-            classes = len(head) if head is not None and head.ndim else 0
-            if misfits := _misfits(self._untrained(classes)[1].state_dict(), tensors):
-                more = f", and {len(misfits) - 3} more" if len(misfits) > 3 else ""
-                raise BadWeights(
-                    f"the weights do not fit {self.name}: {'; '.join(misfits[:3])}{more}. "
-                    "Correct the name, or set scenario.model.args to those with which it was made"
-                )
+        key = "checkpoint" if self.checkpoint else "name"
+        tensors, stored_as = read_weights(path, key)
+        heads = self._pretrained_cfg().get("classifier") or "head"
+        head = tensors.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
+        classes = len(head) if head is not None and head.ndim else 0
+        if mismatches := _mismatches(self._untrained(classes)[1].state_dict(), tensors):
+            more = f", and {len(mismatches) - 3} more" if len(mismatches) > 3 else ""
+            fix = "Correct the name, or set scenario.model.args to those with which it was made."
+            raise BadValue((key,), f"the weights do not fit {self.name}: {'; '.join(mismatches[:3])}{more}. {fix}")
         return classes, tensors, stored_as
 
     def _untrained(self, classes: int) -> tuple[ModelFactory, nn.Module]:
@@ -126,38 +113,33 @@ class TimmModel:
                 shape = get_model_input_config(network)["input_size"]
                 logits = network.eval()(torch.zeros(2, *shape))
         except Exception as error:  # timm checks its arguments by using them, so any error can come
-            raise self._refusal(error) from error
+            raise self._build_error(error) from error
         if getattr(logits, "ndim", None) != 2 or (classes and logits.shape[1] != classes):
             raise BadValue(("args",), "this model does not give one row of logits for each image. Choose a classifier.")
-        own = getattr(network, "pretrained_cfg", {})
-        return ModelFactory(architecture, args, classes, tuple(shape), tuple(own["mean"]), tuple(own["std"])), network
+        cfg = getattr(network, "pretrained_cfg", {})
+        return ModelFactory(architecture, args, classes, tuple(shape), tuple(cfg["mean"]), tuple(cfg["std"])), network
 
     def _architecture(self) -> tuple[str, dict[str, Any]]:
         import timm
 
-        if self._folder is None:
+        if self.folder is None:
             architecture = self.name.partition(".")[0]
             if not timm.is_model(architecture):
                 raise BadValue(("name",), f"timm has no such model. {suggest(architecture, timm.list_models())}")
-            if "." in self.name.rstrip(".") and self.name not in (
-                tagged := timm.list_models(f"{architecture}.*", include_tags=True)
-            ):
-                raise BadValue(
-                    ("name",), f"timm has no such pretrained tag. {suggest(self.name, tagged or [architecture])}"
-                )
+            if "." in self.name.rstrip("."):
+                tagged = timm.list_models(f"{architecture}.*", include_tags=True) or [architecture]
+                if self.name not in tagged:
+                    raise BadValue(("name",), f"timm has no such pretrained tag. {suggest(self.name, tagged)}")
             return architecture, dict(self.args)
         try:
-            config = json.loads((self._folder / "config.json").read_bytes())
+            config = json.loads((self.folder / "config.json").read_bytes())
             saved = {key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"}
             return config["architecture"], saved | self.args
         except (OSError, ValueError, KeyError, AttributeError) as error:
-            raise BadValue(
-                ("name",),
-                f"{self._folder} has no config.json that timm or transformers wrote ({one_line(error)}). "
-                "Correct the path.",
-            ) from error
+            problem = f"{self.folder} has no config.json that timm or transformers wrote ({one_line(error)})"
+            raise BadValue(("name",), f"{problem}. Correct the path.") from error
 
-    def _refusal(self, error: Exception) -> BadValue:
+    def _build_error(self, error: Exception) -> BadValue:
         from timm.models import VisionTransformer
 
         unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
@@ -172,10 +154,10 @@ class TimmModel:
         """Arguments that make timm read the Hugging Face cache, after filling it if that is allowed."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        own = self._published()
-        repository, name = own.get("hf_hub_id"), "model.safetensors"
-        if not repository or own.get("hf_hub_filename"):
-            if not (repository or own.get("url")):
+        cfg = self._pretrained_cfg()
+        repository, name = cfg.get("hf_hub_id"), "model.safetensors"
+        if not repository or cfg.get("hf_hub_filename"):
+            if not (repository or cfg.get("url")):
                 raise BadValue(("pretrained",), f"timm has no weights for {self.name}. Choose another model.")
             if not download:
                 raise NotThereYet(("pretrained",), f"the sweep will have timm fetch the weights of {self.name}.")
@@ -187,16 +169,13 @@ class TimmModel:
             try:
                 path = hf_hub_download(repository, name)
             except Exception as error:
-                raise NotThereYet(
-                    ("pretrained",),
-                    f"the download failed ({one_line(error)}). Fetch config.json and {name} from "
-                    f"https://huggingface.co/{repository}, put them in a folder, "
-                    f"and give {LOCAL}FOLDER as the name.",
-                ) from error
+                fetch = f"Fetch config.json and {name} from https://huggingface.co/{repository}"
+                fix = f"{fetch}, put them in a folder, and give {LOCAL}FOLDER as the name."
+                raise NotThereYet(("pretrained",), f"the download failed ({one_line(error)}). {fix}") from error
         return {"pretrained_cfg_overlay": {"file": path, "custom_load": False}}
 
 
-def _misfits(wanted: Mapping[str, torch.Tensor], given: Tensors) -> list[str]:
+def _mismatches(wanted: Mapping[str, torch.Tensor], given: Tensors) -> list[str]:
     found = [f"they lack {name}" for name in wanted if name not in given]
     found += [f"they have a spare {name!a}" for name in given if name not in wanted]
     return found + [
@@ -217,5 +196,5 @@ def _transformed(transform: Any, image: Image.Image) -> Pixels:
     return np.asarray(transform(image))
 
 
-def _pack(stored_as: WeightFormat, beside: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
-    return beside | {stored_as.name: stored_as.write(tensors)}
+def _pack(stored_as: WeightFormat, other_files: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
+    return other_files | {stored_as.name: stored_as.write(tensors)}

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import safetensors.torch
 import torch
@@ -24,26 +24,18 @@ from lethe_ray.storage.records import FORMAT_VERSION
 _WITH_TEACHER = "DeiTForImageClassificationWithTeacher"
 _CLASSIFIERS = {kind.lower(): f"{kind}ForImageClassification" for kind in ("ViT", "DeiT", "Swin", "Dinov2")}
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
-_ABOUT_THE_FILE = (
-    "id2label",
-    "label2id",
-    "num_labels",
-    "transformers_version",
-    "_name_or_path",
-    "dtype",
-    "torch_dtype",
-)
+_NOT_ARGS = ("id2label", "label2id", "num_labels", "transformers_version", "_name_or_path", "dtype", "torch_dtype")
 
 
 class TransformersClassifier(Classifier):
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
-        given: list[Tensor] = []
+        head_inputs: list[Tensor] = []
         with ExitStack() as hooks:
             for name, layer in self.network.named_children():
-                if features and _of_head(name):
-                    hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])))
+                if features and _is_head(name):
+                    hooks.enter_context(layer.register_forward_pre_hook(lambda _, args: head_inputs.append(args[0])))
             logits: Tensor = self.network(inputs, return_dict=True).logits
-        return torch.stack(given).mean(dim=0) if features else logits
+        return torch.stack(head_inputs).mean(dim=0) if features else logits
 
 
 @dataclass(frozen=True)
@@ -51,7 +43,7 @@ class TransformersFactory(ModelFactory):
     """Its `architecture` is a class of transformers, and its `args` are that class's configuration."""
 
     def build_uninitialized(self) -> Classifier:
-        with _library() as transformers:
+        with _quiet_transformers() as transformers:
             kind = getattr(transformers, self.architecture)
             return TransformersClassifier(kind(kind.config_class(**self.args, num_labels=self.classes)), self)
 
@@ -74,7 +66,7 @@ class TransformersFactory(ModelFactory):
         """By the library itself, since its names for tensors in a file are not those in memory."""
         network: Any = self.build_uninitialized().network
         network.load_state_dict(tensors, assign=True)
-        with tempfile.TemporaryDirectory() as folder, _library():
+        with tempfile.TemporaryDirectory() as folder, _quiet_transformers():
             network.save_pretrained(folder)
             return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
@@ -100,7 +92,7 @@ class TransformersModel:
             kind = _WITH_TEACHER
         processor, channels = self._processor(), config.get("num_channels", 3)
         shape = (channels, self.input_size, self.input_size) if self.input_size else _shape(processor, channels)
-        args = {key: value for key, value in config.items() if key not in _ABOUT_THE_FILE}
+        args = {key: value for key, value in config.items() if key not in _NOT_ARGS}
         factory = TransformersFactory(kind, args, classes, shape, *_normalisation(processor))
         try:
             with torch.device("meta"):
@@ -113,18 +105,20 @@ class TransformersModel:
     def tensors(self, download: bool) -> Tensors:
         """To start training from. A backbone has no head, and may have layers that a classifier lacks."""
         network, missing, spare = self._load()
-        self._refuse([name for name in missing if not _of_head(name)], [name for name in spare if "layer" in name])
+        self._check_complete(
+            [name for name in missing if not _is_head(name)], [name for name in spare if "layer" in name]
+        )
         return {name: value for name, value in network.state_dict().items() if name not in missing}
 
     def trained(self, download: bool) -> TrainedModel:
         network, missing, spare = self._load()
-        if any(map(_of_head, missing)):
+        if any(map(_is_head, missing)):
             raise BadValue(("name",), "this is a backbone without a trained head. Give the fine-tuned classifier.")
-        self._refuse(missing, spare)
+        self._check_complete(missing, spare)
         tensors, names = network.state_dict(), network.config.id2label
         factory = self.untrained(len(names))
         assert isinstance(factory, TransformersFactory)
-        beside = {name: (self.folder / name).read_bytes() for name in (_CONFIG, _PREPROCESSOR)}
+        other_files = {name: (self.folder / name).read_bytes() for name in (_CONFIG, _PREPROCESSOR)}
         files = sorted(self.folder.glob("model*.safetensors")) or sorted(self.folder.glob("pytorch_model*.bin"))
         return TrainedModel(
             factory.with_weights(tensors),
@@ -133,18 +127,15 @@ class TransformersModel:
             partial(_transformed, self._processor()),
             self.folder,
             checksums(files),
-            partial(_pack, factory, beside),
+            partial(_pack, factory, other_files),
         )
 
     def _config(self) -> dict[str, Any]:
         config: dict[str, Any] = json.loads((self.folder / _CONFIG).read_bytes())
         if str(config["model_type"]) not in _CLASSIFIERS:
-            raise BadValue(
-                ("name",),
-                f"a transformers model of type {config['model_type']!a} is not supported. "
-                f"Use one of: {', '.join(_CLASSIFIERS)}.",
-            )
-        with _library() as transformers:
+            problem = f"a transformers model of type {config['model_type']!a} is not supported"
+            raise BadValue(("name",), f"{problem}. Use one of: {', '.join(_CLASSIFIERS)}.")
+        with _quiet_transformers() as transformers:
             known = transformers.AutoConfig.for_model(config["model_type"]).to_dict()
         for key in self.args.keys() - known.keys():
             raise BadValue(("args", key), f"this model takes no such argument. {suggest(key, known)}")
@@ -152,9 +143,8 @@ class TransformersModel:
 
     def _processor(self) -> Any:
         if not (self.folder / _PREPROCESSOR).is_file():
-            raise BadValue(
-                ("name",), f"{self.folder} has no {_PREPROCESSOR}. Add it with the processor's save_pretrained."
-            )
+            fix = "Add it with the processor's save_pretrained."
+            raise BadValue(("name",), f"{self.folder} has no {_PREPROCESSOR}. {fix}")
         with self._reading(_PREPROCESSOR) as transformers:
             return transformers.AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
 
@@ -166,14 +156,14 @@ class TransformersModel:
             )
         return network, sorted(found["missing_keys"]), sorted(found["unexpected_keys"])
 
-    def _refuse(self, missing: list[str], spare: list[str]) -> None:
+    def _check_complete(self, missing: list[str], spare: list[str]) -> None:
         if missing or spare:
             cause = f"they lack {missing[0]}" if missing else f"they have a spare {spare[0]!a}"
             raise BadValue(("name",), f"the weights do not fit its {_CONFIG} ({cause}). Save the model again.")
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[Any]:
-        with _library() as transformers:
+        with _quiet_transformers() as transformers:
             try:
                 yield transformers
             except Exception as error:
@@ -181,7 +171,7 @@ class TransformersModel:
 
 
 @contextmanager
-def _library() -> Iterator[Any]:
+def _quiet_transformers() -> Iterator[Any]:
     """Without its reports and progress bars. What they would say, we check."""
     try:
         import transformers
@@ -199,17 +189,17 @@ def _library() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def _of_head(tensor: str) -> bool:
-    return tensor.partition(".")[0].endswith("classifier")
+def _is_head(name: str) -> bool:
+    return name.partition(".")[0].endswith("classifier")
 
 
 def _shape(processor: Any, channels: int) -> tuple[int, int, int]:
     try:
         blanks = (Image.new("L" if channels == 1 else "RGB", size) for size in ((40, 30), (30, 50)))
-        ((made, height, width),) = {_transformed(processor, image).shape for image in blanks}
+        ((depth, height, width),) = {_transformed(processor, image).shape for image in blanks}
     except ValueError as error:
         raise BadValue(("name",), f"its {_PREPROCESSOR} does not bring all images to one size.") from error
-    return made, height, width
+    return depth, height, width
 
 
 def _normalisation(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -221,10 +211,9 @@ def _normalisation(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]
 
 
 def _transformed(processor: Any, image: Image.Image) -> Pixels:
-    made = processor(image, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"][0]
-    pixels: Pixels = made.float().round().clamp(0, 255).byte().numpy()
-    return pixels
+    pixels = processor(image, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"][0]
+    return cast(Pixels, pixels.float().round().clamp(0, 255).byte().numpy())
 
 
-def _pack(factory: TransformersFactory, beside: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
-    return factory.saved(tensors) | beside
+def _pack(factory: TransformersFactory, other_files: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
+    return factory.saved(tensors) | other_files

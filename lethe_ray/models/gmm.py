@@ -38,9 +38,9 @@ class GridMixture(nn.Module):
         self.readout[chosen] = spread * nn.init.trunc_normal_(torch.empty_like(self.readout[chosen]))
 
     def smooth(self, sigma: float) -> None:
-        places = torch.cartesian_prod(*(torch.arange(side, device=self.means.device) for side in self.grid))
-        apart = (places[:, None] - places).abs()
-        squared = torch.minimum(apart, places.new_tensor(self.grid) - apart).square().sum(2)
+        positions = torch.cartesian_prod(*(torch.arange(side, device=self.means.device) for side in self.grid))
+        apart = (positions[:, None] - positions).abs()
+        squared = torch.minimum(apart, positions.new_tensor(self.grid) - apart).square().sum(2)
         self.smoothing.copy_((-squared / (2 * sigma**2)).softmax(1))
 
     def scores(self, inputs: Tensor) -> Tensor:
@@ -61,8 +61,8 @@ class GridMixture(nn.Module):
         scores = self.scores(inputs)
         best, winners = (scores @ self.smoothing.T).max(1)
         shares = self.smoothing[winners]
-        rate = lr * self.precision / len(inputs)
-        self.means.mul_(1 - rate * shares.sum(0)[:, None]).addmm_(shares.T, inputs.flatten(1), alpha=rate)
+        step_size = lr * self.precision / len(inputs)
+        self.means.mul_(1 - step_size * shares.sum(0)[:, None]).addmm_(shares.T, inputs.flatten(1), alpha=step_size)
         responsibilities = scores.softmax(1)
         error = responsibilities @ self.readout - F.one_hot(labels, self.readout.shape[1])
         self.readout.addmm_(responsibilities.T, error, alpha=-2 * readout_lr / error.numel())

@@ -13,16 +13,18 @@ _SAFE_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.
 
 def snapshot(repository: str, *, download: bool) -> Path:
     """A folder with a model's configuration and weights. A cached one is used as it is, so a sweep can be resumed."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(repository, _CONFIGS[0])
     except ValueError as error:
         raise BadValue(("name",), "is not a name on the Hugging Face hub. Write it as hf-hub:OWNER/MODEL.") from error
-    if isinstance(cached, str) and _is_whole(Path(cached).parent):
-        if download:
-            _add_ledger(repository, Path(cached).parent.name)
-        return Path(cached).parent
+    if isinstance(cached, str) and _is_complete(folder := Path(cached).parent):
+        # Another program would not have fetched the ledger. Most models have none, and the cache remembers that.
+        if download and try_to_load_from_cache(repository, LEDGER, revision=folder.name) is None:
+            with suppress(Exception):  # a cached model must also open without a network
+                hf_hub_download(repository, LEDGER, revision=folder.name)
+        return folder
     if not download:
         raise NotDownloadedYet(("name",), f"is not there yet. The sweep will fetch {repository}.")
     try:
@@ -30,22 +32,12 @@ def snapshot(repository: str, *, download: bool) -> Path:
         if not _has_weights(folder):
             snapshot_download(repository, revision=folder.name, allow_patterns=["pytorch_model.bin"])
     except Exception as error:  # the client has an error for each way in which a network can fail
-        raise NotThereYet(
-            ("name",), f"cannot fetch {repository} ({one_line(error)}). Correct the name, or give a folder."
-        ) from error
+        fix = "Correct the name, or give a folder."
+        raise NotThereYet(("name",), f"cannot fetch {repository} ({one_line(error)}). {fix}") from error
     return folder
 
 
-def _add_ledger(repository: str, revision: str) -> None:
-    """Another program would not have fetched it. Most models have none, and the cache then remembers that."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    if try_to_load_from_cache(repository, LEDGER, revision=revision) is None:
-        with suppress(Exception):  # a cached model must also open without a network
-            hf_hub_download(repository, LEDGER, revision=revision)
-
-
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     """Another program may have fetched only some of a model's files."""
     for_transformers = b'"model_type"' in (folder / _CONFIGS[0]).read_bytes()
     return _has_weights(folder) and (not for_transformers or (folder / _CONFIGS[1]).exists())

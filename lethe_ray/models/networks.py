@@ -31,8 +31,8 @@ def build_network(name: NetworkName, shape: Sequence[int], classes: int, dropout
 def dense(widths: Sequence[int], dropout: float = 0.0) -> nn.Sequential:
     """From the first width to the last, with a ReLU after each hidden layer."""
     layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
-    for given, made in pairwise(widths[1:]):
-        layers += [nn.ReLU(), *([nn.Dropout(dropout)] if dropout else []), nn.Linear(given, made)]
+    for fan_in, fan_out in pairwise(widths[1:]):
+        layers += [nn.ReLU(), *([nn.Dropout(dropout)] if dropout else []), nn.Linear(fan_in, fan_out)]
     return nn.Sequential(*layers).apply(initialise)
 
 

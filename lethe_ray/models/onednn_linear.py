@@ -18,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 
 _ZEN_5 = 26
 """Its `cpu family`."""
-_FEWEST_IMAGES = 16
+_MIN_IMAGES = 16
 """Below this, torch keeps a 1x1 convolution from oneDNN."""
-_FEWEST_TOKENS, _FEWEST_ROWS, _FEWEST_PRODUCTS = 8, 256, 6_000_000
+_MIN_TOKENS, _MIN_ROWS, _MIN_PRODUCTS = 8, 256, 6_000_000
 """Below these, rearranging the weights for oneDNN costs more than it saves."""
 
 
@@ -54,20 +54,20 @@ class _AsConvolutions(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func is F.linear and not kwargs and _repays(*args[:2]) and not _is_checkpointed():
+        if func is F.linear and not kwargs and _is_worth_converting(*args[:2]) and not _is_checkpointed():
             return as_convolution(*args)
         return func(*args, **(kwargs or {}))
 
 
-def _repays(tokens: Tensor, weight: Tensor) -> bool:
+def _is_worth_converting(tokens: Tensor, weight: Tensor) -> bool:
     rows = tokens.shape[:-1].numel()
     return (
         tokens.dtype is torch.float32
         and tokens.ndim > 2
         and (weight.ndim, weight.layout) == (2, torch.strided)
-        and len(tokens) >= _FEWEST_IMAGES
-        and rows >= max(_FEWEST_ROWS, _FEWEST_TOKENS * len(tokens))
-        and rows * weight.numel() >= _FEWEST_PRODUCTS
+        and len(tokens) >= _MIN_IMAGES
+        and rows >= max(_MIN_ROWS, _MIN_TOKENS * len(tokens))
+        and rows * weight.numel() >= _MIN_PRODUCTS
     )
 
 

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -84,8 +84,7 @@ class Context:
             self._memo[name] = value, self.seconds - began
             if len(self._memo) > _MEMO_SIZE:
                 del self._memo[next(iter(self._memo))]
-        kept: torch.Tensor = value.to(self.device)
-        return kept
+        return cast(torch.Tensor, value.to(self.device))
 
     def reseed(self, purpose: str) -> None:
         """Comes before any draw between two stages, so that a run which goes on from a checkpoint draws the same."""
@@ -134,13 +133,8 @@ class Context:
             return _copy(self._task_checkpoint[1], self.device) if self._task_checkpoint else None
 
     def _checkpoint(self) -> bytes:
-        state = {
-            "stages": self._stages,
-            "curves": self.curves,
-            "epochs": self._epochs,
-            "settled": self._task_checkpoint,
-        }
-        return _save(state | {"seconds": self.seconds, "format_version": FORMAT_VERSION})
+        state = {"stages": self._stages, "curves": self.curves, "epochs": self._epochs, "seconds": self.seconds}
+        return _save(state | {"settled": self._task_checkpoint, "format_version": FORMAT_VERSION})
 
     def _now(self) -> float:
         if self.device.type == "cuda":
@@ -162,8 +156,7 @@ def _save(state: dict[str, Any]) -> bytes:
 
 
 def _load(content: bytes, device: torch.device) -> dict[str, Any]:
-    state: dict[str, Any] = torch.load(io.BytesIO(content), map_location=device, weights_only=True)
-    return state
+    return cast(dict[str, Any], torch.load(io.BytesIO(content), map_location=device, weights_only=True))
 
 
 def _copy(state: dict[str, Any], device: torch.device) -> dict[str, Any]:

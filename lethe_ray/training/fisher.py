@@ -1,6 +1,7 @@
 """The diagonal of the Fisher information, and the quadratic penalty that it weights."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -21,13 +22,14 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch], losses: Callable
     totals = {parameter: torch.zeros_like(parameter) for layer in layers for parameter in layer.parameters()}
     seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
-    def remember(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
-        seen[layer] = given[0].detach(), output
+    def remember(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        seen[layer] = inputs[0].detach(), output
 
-    hooks = [layer.register_forward_hook(remember) for layer in layers]
     model.eval()
     count = 0
-    try:
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(remember))
         for batch in batches:
             gradients = torch.autograd.grad(losses(batch).sum(), [seen[layer][1] for layer in layers])
             for layer, gradient in zip(layers, gradients, strict=True):
@@ -35,20 +37,17 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch], losses: Callable
                 for parameter, square in zip(layer.parameters(), squares, strict=False):
                     totals[parameter] += square.view_as(parameter)
             count += len(batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
     return parameters_to_vector([totals[parameter] for parameter in model.parameters()]) / count
 
 
-def _summed_squares(layer: nn.Linear | nn.Conv2d, given: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+def _summed_squares(layer: nn.Linear | nn.Conv2d, inputs: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
     """For the weight and for the bias."""
     if isinstance(layer, nn.Linear):
-        return gradient.square().T @ given.square(), gradient.square().sum(0)
+        return gradient.square().T @ inputs.square(), gradient.square().sum(0)
     assert not isinstance(layer.padding, str)
-    patches = F.unfold(given, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-    by_place = gradient.flatten(2)
-    return (by_place @ patches.mT).square().sum(0), by_place.sum(2).square().sum(0)
+    patches = F.unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
+    by_position = gradient.flatten(2)
+    return (by_position @ patches.mT).square().sum(0), by_position.sum(2).square().sum(0)
 
 
 @dataclass(frozen=True)

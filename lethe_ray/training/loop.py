@@ -20,25 +20,25 @@ from lethe_ray.training.precision import tf32
 from lethe_ray.training.recipe import INFERENCE_BATCH, Recipe
 
 Model = TypeVar("Model", bound=nn.Module)
-Given = TypeVar("Given", bound=Batch)
-Dealt = TypeVar("Dealt", bound=Batch, covariant=True)
+BatchT = TypeVar("BatchT", bound=Batch)
+BatchT_co = TypeVar("BatchT_co", bound=Batch, covariant=True)
 ImageLoss = Callable[[Classifier, ImageBatch], Tensor]
 
 
-class Stream(Protocol[Dealt]):
+class Stream(Protocol[BatchT_co]):
     """The batches of each epoch."""
 
     @property
     def steps(self) -> int: ...
 
-    def epoch(self, generator: torch.Generator) -> Iterable[Dealt]: ...
+    def epoch(self, generator: torch.Generator) -> Iterable[BatchT_co]: ...
 
 
 @dataclass(frozen=True)
-class ByEpoch(Generic[Model, Given]):
+class ByEpoch(Generic[Model, BatchT]):
     """A loss that is made anew before each epoch, counted from 0. `None` in its place ends the training."""
 
-    make: Callable[[int], Callable[[Model, Given], Tensor] | None]
+    make: Callable[[int], Callable[[Model, BatchT], Tensor] | None]
 
 
 def cross_entropy(model: nn.Module, batch: Batch) -> Tensor:
@@ -47,11 +47,11 @@ def cross_entropy(model: nn.Module, batch: Batch) -> Tensor:
 
 def fit(
     model: Model,
-    stream: Stream[Given],
+    stream: Stream[BatchT],
     recipe: Recipe,
     context: Context,
     *,
-    loss: Callable[[Model, Given], Tensor] | ByEpoch[Model, Given] = cross_entropy,
+    loss: Callable[[Model, BatchT], Tensor] | ByEpoch[Model, BatchT] = cross_entropy,
     curve: str = "cross_entropy",
     optimizer: torch.optim.Optimizer | None = None,
 ) -> None:
@@ -103,17 +103,17 @@ def fit(
 @contextmanager
 def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that sets a step's learning rates. Groups get their own back at the end, for a later `fit`."""
-    given = [float(group["lr"]) for group in optimizer.param_groups]
-    own = len(set(given)) > 1
-    factors = [lr / recipe.lr if own else 1 for lr in given]
+    initial = [float(group["lr"]) for group in optimizer.param_groups]
+    per_group = len(set(initial)) > 1
+    factors = [lr / recipe.lr if per_group else 1 for lr in initial]
 
     def assign(learning_rates: Iterable[float]) -> None:
         for group, lr in zip(optimizer.param_groups, learning_rates, strict=False):
             group["lr"] = lr
 
     yield lambda step: assign(factor * recipe.rate(step, steps) for factor in factors)
-    if own:
-        assign(given)
+    if per_group:
+        assign(initial)
 
 
 @dataclass(frozen=True)

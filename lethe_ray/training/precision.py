@@ -12,7 +12,7 @@ from torch import nn
 from lethe_ray.storage.records import Precision
 
 DTYPES: dict[Precision, torch.dtype | None] = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
-_FEWEST_WEIGHTS_A_LAYER = 25_000
+_MIN_WEIGHTS_PER_LAYER = 25_000
 """On average. In narrower layers the casts cost more than the products save; see benchmarks/precision.py."""
 
 
@@ -36,7 +36,7 @@ def gains_from_bf16(model: nn.Module) -> bool:
     """
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     grouped = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in layers)
-    return bool(layers) and not grouped and fmean(layer.weight.numel() for layer in layers) >= _FEWEST_WEIGHTS_A_LAYER
+    return bool(layers) and not grouped and fmean(layer.weight.numel() for layer in layers) >= _MIN_WEIGHTS_PER_LAYER
 
 
 @contextmanager

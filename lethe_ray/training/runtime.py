@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import torch
 
@@ -27,8 +27,7 @@ class WorkerCache:
         if slot not in self.slots or self.slots[slot][0] != key:
             self.slots.pop(slot, None)  # frees its memory first
             self.slots[slot] = key, make()
-        value: T = self.slots[slot][1]
-        return value
+        return cast(T, self.slots[slot][1])
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,13 @@ class WorkerRuntime:
     def describe(self) -> dict[str, Scalar]:
         """Return a record's `environment`."""
         device = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
-        facts: dict[str, Scalar] = {
-            "device": device,
-            "threads": torch.get_num_threads(),
-            "torch": str(torch.__version__),
-        }
-        facts |= {"workers": self.distributed.size, "node": socket.gethostname()}
+        environment: dict[str, Scalar] = {"device": device, "threads": torch.get_num_threads()}
+        environment |= {"torch": str(torch.__version__), "workers": self.distributed.size, "node": socket.gethostname()}
         if (precision := self.speed.precision_on(self.device)) != "fp32":
-            facts["precision"] = precision
+            environment["precision"] = precision
         if gpus := os.environ.get("CUDA_VISIBLE_DEVICES"):
-            facts["visible_gpus"] = gpus
-        return facts
+            environment["visible_gpus"] = gpus
+        return environment
 
     def image_set(self, key: str, images: Images) -> ImageSet:
         """Return the images on the device, where they stay for later jobs with this key."""

@@ -5,33 +5,24 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from lethe_ray.data.images import Batch
+from lethe_ray.data.mixture import Mixture
 from lethe_ray.errors import Diverged, SelfTestError
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.training.compiler import COMPILER_REMEDY, cause_of
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit, outputs
 from lethe_ray.training.precision import tf32
 from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
-from lethe_ray.training.speed import SpeedSettings
+from lethe_ray.training.speed import COMPILER_REMEDY, SpeedSettings, cause_of
 
 _BATCH_SIZE = 4
 _CHECK_THE_GPU = "Check the node with nvidia-smi, and that its driver suits the installed PyTorch."
-
-
-@dataclass(frozen=True)
-class _OneBatch:
-    batch: Batch
-    steps: int = 1
-
-    def epoch(self, generator: torch.Generator) -> list[Batch]:
-        return [self.batch]
 
 
 def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, speed: SpeedSettings) -> None:
@@ -49,29 +40,27 @@ def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, sp
         (hooked.network if isinstance(hooked, Classifier) else hooked).register_forward_hook(lambda *_: None)
         hooked(batch.images).sum().backward()
         outputs(hooked, [batch.images])
-    lower = "Set resources.precision to fp32." if precision != "fp32" else _CHECK_THE_GPU
-    with _step(f"a training step of {name} in {precision}", device, lower):
+    remedy = "Set resources.precision to fp32." if precision != "fp32" else _CHECK_THE_GPU
+    with _step(f"a training step of {name} in {precision}", device, remedy):
         _train(model, batch, WorkerRuntime(device, speed=replace(speed, compile=False)))
     if speed.compile:
         with _step(f"a compiled training step of {name}", device, COMPILER_REMEDY):
             _train(model, batch, WorkerRuntime(device, speed=speed))
 
 
-def remedy_for(cause: str) -> str | None:
+def _remedy_for(cause: str) -> str | None:
     """The remedy for a fault whose message gives its cause away."""
     words = cause.lower()
     if ("cudnn" in words or "cublas" in words) and (path := os.environ.get("LD_LIBRARY_PATH")):
-        return (
-            f"Its LD_LIBRARY_PATH ({path}) may put other CUDA libraries ahead of PyTorch's own. "
-            "Unset that variable before Ray starts."
-        )
+        problem = f"Its LD_LIBRARY_PATH ({path}) may put other CUDA libraries ahead of PyTorch's own"
+        return f"{problem}. Unset that variable before Ray starts."
     if "no kernel image" in words:
         return f"PyTorch {torch.__version__} has no kernels for this GPU. Install a build that has, or use another GPU."
     return None
 
 
 def _train(model: nn.Module, batch: Batch, runtime: WorkerRuntime) -> None:
-    fit(model, _OneBatch(batch), Recipe(lr=1e-6, epochs=1), Context(0, runtime))
+    fit(model, Mixture(batch, len(batch)), Recipe(lr=1e-6, epochs=1), Context(0, runtime))
 
 
 @contextmanager
@@ -84,7 +73,5 @@ def _step(title: str, device: torch.device, usual_remedy: str) -> Iterator[None]
         return  # neither is a fault of the worker, and the job reports both with its own remedy
     except Exception as error:
         cause = cause_of(error)
-        raise SelfTestError(
-            f"the worker on {socket.gethostname()} failed its self-test at {title} ({cause}). "
-            f"{remedy_for(cause) or usual_remedy}"
-        ) from error
+        failure = f"the worker on {socket.gethostname()} failed its self-test at {title} ({cause})"
+        raise SelfTestError(f"{failure}. {_remedy_for(cause) or usual_remedy}") from error

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeVar
 
 import torch
@@ -12,13 +13,31 @@ from torch import Tensor, nn
 from lethe_ray.models import fast_vit
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.storage.records import Precision
-from lethe_ray.training.compiler import COMPILER_REMEDY, compiler_problem
 from lethe_ray.training.precision import DTYPES, best_on_gpu, tf32
 
 logger = logging.getLogger(__name__)
-Given = TypeVar("Given")
+BatchT = TypeVar("BatchT")
 STEPS_THAT_REPAY = 5000
 """A guess that no GPU has checked: half a minute to compile, against some milliseconds saved in each step."""
+COMPILER_REMEDY = (
+    "Compiling needs a C and C++ compiler and Python.h on every worker (on Debian or Ubuntu, the packages "
+    "build-essential and python3-dev). Install them, or set resources.compile to false."
+)
+
+
+@cache
+def compiler_problem(device: torch.device) -> str | None:
+    """Compiles and runs a small function, once in each process. Returns why that failed, if it did."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # each missing tool has an error of its own
+        return cause_of(error)
+    return None
+
+
+def cause_of(error: BaseException) -> str:
+    """The first paragraph of one of torch's errors, on one line. The rest is advice on debugging torch."""
+    return " ".join(str(error).strip().partition("\n\n")[0].split())[:300].rstrip(".") or type(error).__name__
 
 
 @dataclass(frozen=True)
@@ -40,20 +59,18 @@ class AmpStepper:
     def __init__(self, dtype: torch.dtype | None, device: torch.device) -> None:
         self._scaler = torch.GradScaler(device.type, init_scale=2.0**10, enabled=dtype is torch.float16)
 
-    def scaled(self, loss: Callable[[Given], Tensor]) -> Callable[[Given], Tensor]:
+    def scaled(self, loss: Callable[[BatchT], Tensor]) -> Callable[[BatchT], Tensor]:
         return lambda batch: self._scaler.scale(loss(batch))
 
     def step(self, optimizer: torch.optim.Optimizer, scaled_loss: Tensor) -> Tensor:
         """Returns the loss without its scale."""
-        loss = (
-            scaled_loss / self._scaler.scale(torch.ones_like(scaled_loss)) if self._scaler.is_enabled() else scaled_loss
-        )
+        scale = self._scaler.scale(torch.ones_like(scaled_loss)) if self._scaler.is_enabled() else 1
         for parameter in (one for group in optimizer.param_groups for one in group["params"]):
             if parameter.grad is not None and parameter.grad.stride() != parameter.stride():  # a loss may have set it
                 parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
         self._scaler.step(optimizer)
         self._scaler.update()
-        return loss
+        return scaled_loss / scale
 
 
 class Accelerator:

@@ -6,12 +6,11 @@ import pytest
 import torch
 from support import build_model, random_images, weights_of
 
-from lethe_ray.training.compiler import compiler_problem
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import ByEpoch, cross_entropy, fit_images, predict
 from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
-from lethe_ray.training.speed import Accelerator, SpeedSettings
+from lethe_ray.training.speed import Accelerator, SpeedSettings, compiler_problem
 
 RECIPE = Recipe(lr=0.01, epochs=2, batch_size=8)
 
