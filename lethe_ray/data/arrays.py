@@ -1,4 +1,4 @@
-"""Labelled images in host memory."""
+"""Labelled images in CPU memory."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,18 +19,18 @@ Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class Listing:
-    """Labels now and pixels on demand, so that a sweep is checked before thousands of JPEGs are decoded."""
+    """One split, with its labels read and its pixels decoded on demand, so that checking a sweep is quick."""
 
     labels: Integers
     read: Callable[[Integers], Pixels]
-    """From row numbers to images, as NCHW."""
+    """A function that returns the images of these rows, as NCHW."""
     channels: int
     ids: Sequence[int | str] | None = None
-    """By default the row numbers."""
+    """Each image's id. The default is its row number."""
 
     @classmethod
     def of_array(cls, images: Pixels, labels: Integers) -> "Listing":
-        """`images` is NHW or NHWC."""
+        """Return the listing of an NHW or NHWC array."""
         planes = images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
 
         def read(rows: Integers) -> Pixels:
@@ -52,7 +52,7 @@ class Source:
     test: Listing
     class_names: Sequence[str]
     for_model: "Callable[[Size], Source] | None" = None
-    """Of images that may be large or of mixed sizes: the same source, to be decoded for a model of this input size."""
+    """Where images may be large or of mixed sizes, this returns the source as decoded for a model's input size."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Images:
 
 
 def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
-    """`count` sorted row numbers, drawn so that every class keeps its share as nearly as possible."""
+    """Return `count` sorted row numbers, drawn so that every class keeps its share as nearly as possible."""
     # RandomState, unlike Generator, promises the same stream in every NumPy release.
     shuffled = np.random.RandomState(seed).permutation(len(labels))
     rank_in_class = np.empty(len(labels))
@@ -81,14 +81,14 @@ def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
 
 
 def validation_rows(labels: Integers) -> Integers:
-    """The tenth of the training images that no model learns from."""
+    """Return the tenth of the training rows that no model learns from."""
     if len(labels) < 10:
         raise BadValue(("data",), f"{len(labels)} train images leave none for validation. Use 10 or more.")
     return stratified_rows(labels, len(labels) // 10, seed=1)
 
 
 def class_number(given: object, names: Sequence[str]) -> int:
-    """Of a class that a user gave by its name or its number."""
+    """Return the number of a class that a user gave by name or by number."""
     if isinstance(given, str) and given in names:
         return names.index(given)
     if type(given) is int and 0 <= given < len(names):

@@ -1,6 +1,6 @@
-"""Room for decoded images: a file that the processes of one machine share, in memory or else on disk.
+"""Allocates decoded images in a file that one machine's processes share, in memory or else on disk.
 
-The file has no name, so the system frees it when the sweep ends, however it ends. No image outlives a sweep in it.
+The file has no name, so the system frees it when the sweep ends, however it ends.
 """
 
 import math
@@ -41,7 +41,7 @@ def allocate(shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 @contextmanager
 def on_one_machine() -> Iterator[None]:
-    """Meanwhile, images in such a file are sent to workers as the way to it. Other machines need the pixels."""
+    """Pickle shared images as the path of their file inside the block. Only workers on this machine can open it."""
     token = _on_one_machine.set(True)
     try:
         yield

@@ -22,7 +22,7 @@ class File:
     name: str
     md5: str
     unpacked: str | None = None
-    """The file or folder that unpacking it gives, which serves as well."""
+    """The name of the unpacked file or folder, which is accepted too."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Distribution:
         raise NotThereYet(("root",), f"{name} is not in {folder}. {advice}")
 
     def find(self, root: Path) -> list[Path] | None:
-        """`root` is a shared root, the data set's own folder, or its one archive."""
+        """Return the files if all are there. `root` is a shared root, the data set's folder, or its one archive."""
         if len(self.files) == 1 and (root.is_file() or any((root / mark).is_file() for mark in _UNPACKED_MARKS)):
             return [root]
         for folder in (*(root / name for name in self.folders), root, root / "raw"):

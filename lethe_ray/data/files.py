@@ -16,7 +16,7 @@ from lethe_ray.data.arrays import Pixels, Size
 from lethe_ray.errors import listed
 
 Transform = Callable[[Image.Image], Pixels]
-"""To channels, height and width."""
+"""A function from an image to its pixels, as CHW."""
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B")
 _TO_UPRIGHT = {
@@ -28,7 +28,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on malformed ones."""
+"""The transpose for each EXIF orientation. Pillow's `exif_transpose` fails if another tag is malformed."""
 _TURNED = {5, 6, 7, 8}
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 _THREADS = min(8, os.cpu_count() or 1)
@@ -43,21 +43,21 @@ class BadFiles(ValueError):
 @dataclass(frozen=True)
 class ImageFile:
     path: str
-    """From the top folder."""
+    """The path relative to the data set's top folder."""
     class_name: str
     size: Size
     grey: bool
 
 
 def parts_of(root: Path) -> dict[str, Path]:
-    """The folders in it, by their names in lower case."""
+    """Return the subfolders by their lower-case names. `valid` and `validation` also count as `val`."""
     parts = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
     other = parts.get("valid") or parts.get("validation")
     return ({"val": other} if other else {}) | parts
 
 
 def survey(root: Path, part: Path, problems: list[str], most_pixels: float = float("inf")) -> list[ImageFile]:
-    """Reads only the headers. A file that cannot be used is added to `problems`, and is returned without a size."""
+    """List the images from their headers. An unusable file gets the size (0, 0) and an entry in `problems`."""
     files = []
     for folder in (folder for folder in _visible(part) if folder.is_dir()):
         for path in sorted(folder.rglob("*")):
@@ -124,7 +124,7 @@ def _upright(path: Path, channels: int) -> Image.Image:
 
 
 def _orientation(image: Image.Image) -> int:
-    """Pillow turns a TIFF itself."""
+    """Return the EXIF orientation, or 1 for a TIFF, which Pillow rotates itself."""
     value = image.getexif().get(ExifTags.Base.Orientation)
     return value if isinstance(value, int) and image.format != "TIFF" else 1
 

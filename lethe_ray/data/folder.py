@@ -13,7 +13,7 @@ _ONE_IN_FOR_TEST = 5
 
 
 def read_folder(root: Path) -> Source:
-    """`train/` with `test/` or else `val/`; or the class folders alone, of which a fixed fifth is then for testing."""
+    """Read `train/` with `test/` or `val/`, or else bare class folders, of which a fixed fifth is the test set."""
     parts, problems = parts_of(root), list[str]()
     if "train" in parts:
         held_out = parts.get("test") or parts.get("val")

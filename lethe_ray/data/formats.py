@@ -38,7 +38,7 @@ def checked_listing(images: NDArray[Any], labels: NDArray[Any], part: str) -> Li
 
 
 def read_digits() -> Source:
-    """scikit-learn's 1,797 digits come unsplit and from 0 to 16; a fixed 500 of them are our test set."""
+    """Read scikit-learn's 1,797 digits, which come unsplit and from 0 to 16. A fixed 500 are our test set."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -71,7 +71,7 @@ def read_npz(path: Path) -> Source:
 
 
 def read_idx(files: list[Path], class_names: tuple[str, ...]) -> Source:
-    """MNIST's layout: train images, train labels, test images and test labels, gzipped or not."""
+    """Read MNIST's layout: train images, train labels, test images and test labels, gzipped or not."""
     train_images, train_labels, test_images, test_labels = map(_idx_array, files)
     title, own_names = _FIRST_LABELS.get(tuple(train_labels.ravel()[:10].tolist()), ("", class_names))
     if own_names != class_names:
@@ -114,7 +114,7 @@ def read_cifar100(path: Path) -> Source:
 
 
 def _read_cifar(path: Path, train: list[str], test: str, meta: str, labels_key: str, names_key: str) -> Source:
-    """`path` is the "python version" archive, or the folder that it unpacks to."""
+    """Read the "python version" archive, or the folder that it unpacks to."""
     wanted = [*train, test, meta]
     if path.is_dir():
         contents = {name: (path / name).read_bytes() for name in wanted}
@@ -133,7 +133,7 @@ def _read_cifar(path: Path, train: list[str], test: str, meta: str, labels_key: 
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """CIFAR is distributed as pickles. This reads their arrays and runs no other code."""
+    """An unpickler for CIFAR's batches that reads arrays and runs no other code."""
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")

@@ -13,13 +13,15 @@ from lethe_ray.data.arrays import Images, Integers
 
 _PAD = 4
 _SHARE_OF_GPU = 0.25
-"""Of its free memory. A larger pool stays on the host, and each batch is sent over."""
+"""A pool that needs more of the GPU's free memory stays on the CPU, and each batch is copied over."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Inputs and their labels on the device. It supports `len`, and indexing by row numbers or a mask."""
+
     images: Tensor
-    """As a rule floats from 0 to 1, at the model's input shape. They may be an encoder's features."""
+    """Floats from 0 to 1 at the model's input shape, or an encoder's features."""
     labels: Tensor
 
     @classmethod
@@ -30,7 +32,6 @@ class Batch:
         return len(self.labels)
 
     def __getitem__(self, indices: Tensor) -> "Batch":
-        """By row numbers, or by a mask."""
         rows = indices.nonzero()[:, 0] if indices.dtype == torch.bool else indices
         return Batch(self.images.index_select(0, rows), self.labels.index_select(0, rows))
 
@@ -47,14 +48,14 @@ class Batch:
 
 @dataclass(frozen=True)
 class ImageBatch(Batch):
-    """A batch that knows which images of its pool it has."""
+    """A `Batch` of `images` and `labels`, with the `rows` that they have in the pool of their `ImageSet`."""
 
     rows: Tensor
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Some rows of a pool of images. Subsets share the pool, so they cost no memory."""
+    """Some rows of a pool of images, with `len`, indexing and `+`. Subsets share the pool, so they cost no memory."""
 
     pool: Tensor
     pool_labels: Tensor
@@ -81,22 +82,22 @@ class ImageSet:
         return replace(self, rows=torch.cat([self.rows, other.rows]))
 
     def holds(self, batch: ImageBatch) -> Tensor:
-        """For each image of a batch, whether it is in this set."""
+        """Return a mask that says, for each image of `batch`, whether it is in this set."""
         return self.indices_of(batch) >= 0
 
     def indices_of(self, batch: ImageBatch) -> Tensor:
-        """For each image of a batch, where in this set it is, or -1."""
+        """Return the index in this set of each image of `batch`, or -1 where it is absent."""
         return self._indices[batch.rows]
 
     def relabelled(self, labels: Tensor) -> "ImageSet":
         return replace(self, pool_labels=self.pool_labels.index_put((self.rows,), labels.to(self.rows.device)))
 
     def sample(self, count: int) -> "ImageSet":
-        """Up to `count` images in random order, drawn from torch's global random state."""
+        """Return up to `count` images in random order, drawn from torch's global random state."""
         return self[torch.randperm(len(self))[:count]]
 
     def inputs(self, shape: tuple[int, int, int]) -> ImageBatch:
-        """All of the set at once, ready for a model of this input shape."""
+        """Return the whole set as one batch of floats, resized to `shape`, which is (channels, height, width)."""
         return ImageBatch(to_input(self.pixels, shape), self.labels, self.rows)
 
     @cached_property
@@ -112,15 +113,16 @@ class ImageSet:
 
     @property
     def labels(self) -> Tensor:
+        """The class number of each image, on the device."""
         return self.pool_labels[self.rows]
 
     def batches(self, size: int) -> list["ImageSet"]:
-        """Consecutive parts. The last may be smaller, and is never dropped."""
+        """Return consecutive subsets of `size` images. The last may be smaller, and is never dropped."""
         return [self[start : start + size] for start in range(0, len(self), size)]
 
 
 def crop_and_flip(pixels: Tensor, generator: torch.Generator) -> Tensor:
-    """SalUn's augmentation, drawn for each image: pad by 4 with black, crop back to size, mirror half the time."""
+    """Augment each image as SalUn does: pad by 4 with black, crop back to size, and mirror half the time."""
     count, channels, height, width = pixels.shape
     draws = torch.randint(2 * _PAD + 1, (2, count, 1), generator=generator)
     mirrored = torch.rand(count, 1, generator=generator) < 0.5
@@ -134,7 +136,7 @@ def crop_and_flip(pixels: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def to_input(pixels: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    """Resizes uint8 images to a (channels, height, width) shape, and scales them from 0 to 1."""
+    """Resize uint8 images to a (channels, height, width) shape, and scale them from 0 to 1."""
     images = pixels.float()
     if images.shape[2:] != shape[1:]:
         # Antialiasing and rounding make this PIL's bilinear resize, which an exported model will meet.

@@ -1,4 +1,4 @@
-"""Reads a deletion list. It may be lines, a table or JSON, so each way to read it is offered to the matcher."""
+"""Reads a deletion list as lines, as a table or as JSON. The matcher picks one of the readings."""
 
 import codecs
 import csv
@@ -21,11 +21,13 @@ _PREAMBLE = re.compile(r"\A(sep=.|#TYPE .*)\n")  # from Excel and PowerShell
 
 @dataclass(frozen=True)
 class Reading:
+    """One interpretation of a list: its lines, one of its columns, or one of its JSON fields."""
+
     title: str
     entries: list[str]
     may_have_header: bool = True
     table: str = ""
-    """The same for the columns of one table, or the fields of one document."""
+    """A tag shared by the columns of one table, or the fields of one document."""
 
 
 def read_list(path: Path) -> list[Reading]:
@@ -99,7 +101,7 @@ def _columns(text: str, delimiter: str) -> list[Reading]:
 
 
 def _is_commented_out(first_cell: str) -> bool:
-    """Whether a cell like `# 1.png` is a comment or a name depends on the files, so that is left to the matcher."""
+    """Return whether a row is surely a comment. A cell like `# 1.png` may be a name, so the matcher decides that."""
     return re.match(r"#\s", first_cell) is not None and not looks_like_an_image(first_cell)
 
 

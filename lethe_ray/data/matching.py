@@ -1,4 +1,4 @@
-"""Finds the images that the entries of a deletion list mean. No entry is dropped in silence."""
+"""Finds the images that the entries of a deletion list name. No entry is dropped silently."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ class Matches:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     gone: int = 0
-    """Entries that name no file, but one that an earlier request has had forgotten."""
+    """The number of entries whose file is gone because an earlier request deleted it."""
     understood: int = 0
 
 
@@ -35,12 +35,12 @@ def folded(parts: Parts) -> Parts:
 
 
 def folders_of(parts: Parts) -> list[Parts]:
-    """Those above a file that an entry may name: its class's, and any below that."""
+    """Return the folders above a file that an entry may name: its class folder, and any below that."""
     return [parts[:depth] for depth in range(2, len(parts))]
 
 
 class Names:
-    """The images of a source, by their relative paths or their row numbers."""
+    """An index of the images of a source, by their relative paths or their row numbers."""
 
     def __init__(self, ids: Sequence[int | str]) -> None:
         self._ids = [str(one) for one in ids]
@@ -62,7 +62,7 @@ class Names:
             raise BadValue((), f"cannot be read: {one_line(error)}.") from error
 
     def match(self, readings: Sequence[Reading], known: Callable[[Parts], bool] = lambda parts: False) -> Matches:
-        """Takes the reading that finds the most. `known` tells the entries that are allowed to match nothing."""
+        """Return the matches of the reading that finds the most. An entry for which `known` holds may match nothing."""
         if readings and readings[0].may_have_header and all(map(self._is_one_name, readings[0].entries)):
             readings = readings[:1]
         tried = [(reading, self._match(reading, known)) for reading in readings]
@@ -105,7 +105,7 @@ class Names:
         return found
 
     def _names_others(self, reading: Reading, rows: set[int], known: Callable[[Parts], bool]) -> bool:
-        """Whether a second column has images, and is not just another way to write `rows`, such as their bare names."""
+        """Return whether a second column names images other than `rows`, and is not just, say, their bare names."""
         entries = [entry for entry in map(_tidied, reading.entries) if not _is_comment(entry)]
         meant = [
             set(files)
@@ -116,7 +116,7 @@ class Names:
         return bool(meant) and (any(map(rows.isdisjoint, meant)) or not rows <= set().union(*meant))
 
     def _is_all_path(self, parts: Parts, rows: list[int]) -> bool:
-        """Whether the entry starts inside the top folder, so that none of it is ignored."""
+        """Return whether the entry starts inside the top folder, so that no part of it is ignored."""
         if not rows or self._numbered:
             return bool(rows)
         path = folded(parts_of_path(self._ids[rows[0]]))
@@ -133,17 +133,17 @@ class Names:
         return []
 
     def _is_one_name(self, line: str) -> bool:
-        """Whether it is a file's name, and any commas in it are that name's own."""
+        """Return whether the line names one file, and any delimiters in it belong to that name."""
         rows = self._files(_tidied(line))
         return len(rows) == 1 and all(line.count(mark) <= self._ids[rows[0]].count(mark) for mark in ",;\t")
 
     def _files(self, entry: str) -> list[int]:
-        """A path may start above the top folder or below it. Letter case counts unless nothing else matches."""
+        """Return the rows that a path matches from its end. Letter case counts unless nothing else matches."""
         if entry in self._exact or self._numbered:
             return [self._exact[entry]] if entry in self._exact else []
         wanted = parts_of_path(entry)
         alike = self._by_last.get(wanted[-1].casefold(), []) if wanted else []
-        for fold in (tuple[str, ...], folded):
+        for fold in (tuple, folded):
             if rows := [row for parts, row in alike if fold(parts[-len(wanted) :]) == fold(wanted[-len(parts) :])]:
                 return rows
         return []

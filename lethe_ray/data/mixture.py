@@ -10,10 +10,14 @@ from lethe_ray.data.images import Batch
 
 
 class Mixture:
-    """An epoch is one pass over `main`, unless `steps` is given. `replay`, if it has samples, fills `share` of a batch.
+    """A stream of batches for `fit`. Each is full, because the samples come from repeated shuffled passes.
 
-    Every batch is full: each part is dealt from shuffled passes, one after another, so that none of it is left out
-    and a small part is repeated.
+    Args:
+        main: The new samples.
+        batch_size: The size of a batch, replayed samples included.
+        replay: The samples to replay, if any.
+        share: The share of each batch that `replay` fills.
+        steps: The number of batches in an epoch. The default makes one pass over `main`.
     """
 
     def __init__(

@@ -68,4 +68,4 @@ NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
 }
 
 PATH_SOURCES: Mapping[str, Callable[[Path], Source]] = {"npz": formats.read_npz, "folder": read_folder}
-"""By the field of `DataSpec` that holds the path."""
+"""The reader for each field of `DataSpec` that holds a path."""

@@ -48,11 +48,11 @@ class DataSpec(Options):
 
     @property
     def class_count(self) -> int | None:
-        """Of a named data set, which need not be there yet."""
+        """The number of classes of a named data set, which is known before it is downloaded."""
         return getattr(NAMED_SOURCES[self.name], "classes", 10) if self.name else None
 
     def open(self, *, download: bool) -> "Selection":
-        """Finds the data and reads its labels. Only a data set without a `root` is ever downloaded."""
+        """Find the data and read its labels. Only a data set without a `root` is ever downloaded."""
         with self.reading():
             source = self._source(download)
         train = _rows(source.train, self.train_size, "train_size")
@@ -60,7 +60,7 @@ class DataSpec(Options):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Turns a reader's complaint into one about the key that named the file."""
+        """Re-raise a reader's error as a `BadValue` for the key that named the file."""
         try:
             yield
         except BadValue:

@@ -58,7 +58,7 @@ class Task:
 
 
 def notation(kind: Kind, classes: Sequence[Any]) -> str:
-    """The paper's, such as L[0-5] or S[3,4]."""
+    """Return a task in the paper's notation, such as L[0-5] or S[3,4]."""
     first = classes[0]
     unbroken = type(first) is int and len(classes) > 2 and list(classes) == list(range(first, first + len(classes)))
     return f"{kind[0].upper()}[{f'{first}-{classes[-1]}' if unbroken else ','.join(map(str, classes))}]"
@@ -66,7 +66,7 @@ def notation(kind: Kind, classes: Sequence[Any]) -> str:
 
 @dataclass(frozen=True)
 class Tasks:
-    """Places count from 0, and messages count from 1 as the paper does."""
+    """A checked sequence of tasks. Indices count from 0, and messages count from 1 as the paper does."""
 
     all: tuple[Task, ...]
 
@@ -109,40 +109,40 @@ class Tasks:
 
     @property
     def requests(self) -> list[int]:
-        """The places of the suppress tasks."""
+        """The indices of the suppress tasks."""
         return [index for index, task in enumerate(self) if task.kind == "suppress"]
 
     def states(self, index: int) -> dict[int, Kind]:
-        """For each class met so far, what was last asked of it."""
+        """Return, for each class in the tasks up to `index`, the kind of the last task that named it."""
         return {number: task.kind for task in self.all[: index + 1] for number in task.classes}
 
     @property
     def retained(self) -> list[int]:
-        """At the end."""
+        """The classes that are retained after the last task."""
         return sorted(number for number, kind in self.states(len(self)).items() if kind == "learn")
 
     @property
     def suppressed(self) -> list[int]:
-        """At the end."""
+        """The classes that are suppressed after the last task."""
         return sorted(set(self.classes) - set(self.retained))
 
     def suppressed_until(self, index: int, number: int) -> int:
-        """The last index at which a request still holds for a class: the end, unless the class is learned again."""
+        """Return the index of the last task before a suppressed class is learned again, or else of the final task."""
         again = (later for later in range(index + 1, len(self)) if number in self.all[later].classes)
         return next(again, len(self)) - 1
 
     def learned_since(self, index: int, number: int) -> int:
-        """The first index after the request before this one for a class, or 0 if there was none."""
+        """Return the index at which a class was learned again after its previous request, or 0 if it had none."""
         earlier = [one for one in self.requests if one < index and number in self.all[one].classes]
         return self.suppressed_until(earlier[-1], number) + 1 if earlier else 0
 
     def learning_under(self, index: int) -> list[int]:
-        """The places of the learn tasks that follow a request while it still holds for all of its classes."""
+        """Return the indices of the learn tasks that follow a request while it still holds for all of its classes."""
         until = min(self.suppressed_until(index, number) for number in self.all[index].classes)
         return [later for later in range(index, until + 1) if self.all[later].kind == "learn"]
 
     def can_fade(self, index: int) -> bool:
-        """Whether one of those brings a new class. Beside replay, a class that is known disturbs nothing."""
+        """Return whether a task in `learning_under` adds a new class. With replay, a known one disturbs nothing."""
         return any(
             self.states(later - 1).get(number) != "learn"
             for later in self.learning_under(index)

@@ -14,7 +14,7 @@ _SIDE = 64
 
 
 def read_tiny_imagenet(path: Path) -> Source:
-    """Classes are numbered by sorted WordNet id. The official `test/` has no labels, so `val/` is our test set."""
+    """Read `train/`, and `val/` as the test set, as `test/` has no labels. Classes are sorted by WordNet id."""
     names, read = _open_folder(path) if path.is_dir() else _open_zip(path)
     classes = sorted(read("wnids.txt").decode().split())
     number = {wnid: index for index, wnid in enumerate(classes)}

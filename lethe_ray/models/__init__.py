@@ -1,1 +1,1 @@
-"""timm classifiers: building, patch attention and export."""
+"""Loading and saving timm and transformers classifiers, and the continual methods' networks."""

@@ -28,7 +28,7 @@ class Annealing:
         self.sigma, self.idle_epochs = max(sigma, _FLOOR), 0
 
     def observe(self, loss: float) -> bool:
-        """Takes a window's mean loss, and returns whether sigma shrank."""
+        """Record a window's mean loss, and return whether sigma shrank."""
         self.losses.append(loss)
         if len(self.losses) < 3:
             return False

@@ -29,14 +29,14 @@ class PatchGrid:
         return self.rows * self.columns
 
     def to_pixels(self, values: Tensor, size: tuple[int, int]) -> Tensor:
-        """Spreads (batch, patches) values over (batch, 1, height, width). Pixels outside every patch get zero."""
+        """Spread (batch, patches) values over (batch, 1, height, width). Pixels outside every patch get zero."""
         cells = values.view(-1, 1, self.rows, self.columns)
         pixels = cells.repeat_interleave(self.patch[0], dim=2).repeat_interleave(self.patch[1], dim=3)
         return F.pad(pixels, (0, size[1] - pixels.shape[3], 0, size[0] - pixels.shape[2]))
 
 
 def patch_grid(model: Classifier) -> PatchGrid:
-    """A Swin's patches are the cells of its last stage."""
+    """Return the model's grid of patches. A Swin's patches are the cells of its last stage."""
     network: Any = model.network
     if isinstance(model, TransformersClassifier):
         return _transformers_grid(network.config, *model.input_shape[1:])
@@ -55,13 +55,13 @@ def patch_grid(model: Classifier) -> PatchGrid:
 
 @lru_cache(maxsize=8)
 def checked_patch_grid(meta_model: Classifier) -> PatchGrid:
-    """The grid of a model on the meta device, after trying that its patches can be scored."""
+    """Return the grid of a model on the meta device, or raise `NoPatchAttention` if its patches cannot be scored."""
     outputs_and_patch_scores(meta_model, torch.zeros(1, *meta_model.input_shape, device="meta"))
     return patch_grid(meta_model)
 
 
 def outputs_and_patch_scores(model: Classifier, images: Tensor, *, features: bool = False) -> tuple[Tensor, Tensor]:
-    """The logits or the features, and from the same pass the class token's attention to each patch, over all heads.
+    """Return the logits or features, and the class token's attention to each patch, averaged over the heads.
 
     Distillation and register tokens take part in the softmax and are then dropped. The paper has no rule for a model
     whose head reads no class token, such as Swin. Ours is the attention that a patch receives, averaged over queries.

@@ -1,4 +1,4 @@
-"""A network with its preprocessing, and the blueprint from which any worker can build one."""
+"""A network with its preprocessing, and the factory from which any worker can build one."""
 
 import json
 import warnings
@@ -18,7 +18,13 @@ from lethe_ray.storage.records import FORMAT_VERSION
 
 
 class Classifier(nn.Module):
-    """Takes images from 0 to 1 and normalises them itself, so a pixel set to zero is black."""
+    """A network with its normalisation. It maps images from 0 to 1, in which zero is black, to logits.
+
+    Attributes:
+        network: The timm or transformers model.
+        input_shape: The channels, height and width of one input.
+        classes: The number of logits.
+    """
 
     mean: Tensor
     std: Tensor
@@ -39,7 +45,7 @@ class Classifier(nn.Module):
         return self._pass(images, features=False)
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head turns into logits."""
+        """Return the input of the head, with a row for each of `images`, which are floats from 0 to 1."""
         return self._pass(images, features=True)
 
     def _pass(self, images: Tensor, *, features: bool) -> Tensor:
@@ -60,13 +66,15 @@ class Classifier(nn.Module):
         return cast(Tensor, network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features))
 
     def serialise(self) -> bytes:
-        """The network's weights, as a `model.safetensors` that timm reads."""
+        """Return the network's weights, as a `model.safetensors` that timm reads."""
         weights = {name: value.detach().cpu().contiguous().clone() for name, value in self.network.state_dict().items()}
         return safetensors.torch.save(weights)
 
 
 @dataclass(frozen=True)
 class ModelFactory:
+    """A picklable description of a `Classifier`: its architecture, normalisation and initial weights."""
+
     architecture: str
     args: dict[str, Any]
     classes: int
@@ -81,7 +89,7 @@ class ModelFactory:
         return digest([self.architecture, self.args, self.classes, self.input_shape, self.mean, self.std, weights])
 
     def build(self) -> Classifier:
-        """The model before training, drawn from torch's global random state."""
+        """Return the model before training, drawn from torch's global random state."""
         model = self.build_uninitialized()
         start = model.network.state_dict() | {name: torch.tensor(array) for name, array in self.pretrained.items()}
         model.network.load_state_dict(start)
@@ -93,11 +101,11 @@ class ModelFactory:
         return model
 
     def export(self, weights: bytes, class_names: list[str]) -> dict[str, bytes]:
-        """The files of a folder that the model's library loads."""
+        """Return the files of a folder that the model's library can load."""
         return {"model.safetensors": weights, "config.json": self.config(class_names)}
 
     def config(self, class_names: list[str]) -> bytes:
-        """The `config.json` with which timm rebuilds this network and its preprocessing."""
+        """Return the `config.json` with which timm rebuilds this network and its preprocessing."""
         preprocessing = {"input_size": self.input_shape, "mean": self.mean, "std": self.std}
         resizing = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}
         cfg = getattr(self.build_on_meta().network, "pretrained_cfg", {})
@@ -123,7 +131,7 @@ class ModelFactory:
             return self.build_uninitialized().to("meta").eval()
 
     def build_uninitialized(self) -> Classifier:
-        """With no weights loaded, so it can be made on the meta device."""
+        """Return the model without loading any weights, so that this works on the meta device."""
         return Classifier(create_network(self.architecture, num_classes=self.classes, **self.args), self)
 
 

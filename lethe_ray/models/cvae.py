@@ -11,7 +11,7 @@ from lethe_ray.models.networks import dense
 
 
 class ConditionalVAE(nn.Module):
-    """The decoder mirrors the encoder, and each gets the one-hot label beside its input."""
+    """A dense VAE whose decoder mirrors its encoder. Both get the one-hot label with their input."""
 
     def __init__(self, shape: Sequence[int], classes: int, widths: Sequence[int], latent: int) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class ConditionalVAE(nn.Module):
         self.decoder = dense([latent + classes, *reversed(widths), math.prod(shape)])
 
     def losses(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Each sample's negative ELBO: sigmoid cross-entropy summed over the dimensions, plus KL with beta = 1."""
+        """Return each sample's negative ELBO: sigmoid cross-entropy summed over the dimensions, plus KL (beta = 1)."""
         flat = images.flatten(1)
         mean, log_variance = self.encoder(self._labelled(flat, labels)).chunk(2, dim=1)
         code = mean + (log_variance / 2).exp() * torch.randn_like(mean)
@@ -31,7 +31,7 @@ class ConditionalVAE(nn.Module):
 
     @torch.no_grad()
     def generate(self, labels: Tensor) -> Tensor:
-        """The decoder's mean for each label, from the unit Gaussian prior."""
+        """Return the decoder's mean for each label, with a code drawn from the unit Gaussian prior."""
         codes = self._labelled(torch.randn(len(labels), self.latent, device=labels.device), labels)
         return torch.cat([self.decoder(part).sigmoid() for part in codes.split(4096)]).view(-1, *self.shape)
 

@@ -1,4 +1,4 @@
-"""A shorter way to the tokens that a plain timm ViT's head reads. It differs from timm's only by rounding.
+"""A faster forward pass for a plain timm ViT. It differs from timm's only by rounding.
 
 Patches are embedded by a matrix product, and the last block is computed for the head's tokens alone.
 """
@@ -14,13 +14,13 @@ from torch import Tensor, nn
 BlockRunner = Callable[[nn.Module, Tensor], Tensor]
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _FEW_TOKENS = 32
-"""Up to here two matrix products beat the CPU's fused attention."""
+"""Up to this many tokens, two matrix products beat the CPU's fused attention."""
 _FEW_TOKENS_IN_BF16 = 256
-"""Its backward pass is slow in bf16, so there they do for longer."""
+"""The limit is higher in bf16, where the fused attention's backward pass is slow."""
 
 
 def applies(network: Any) -> bool:
-    """Asked at each call, because a method may add hooks or swap layers, and those must see timm's own pass."""
+    """Return whether the fast pass suits the network now. A method may add hooks or swap layers at any time."""
     from timm.layers.attention import Attention
     from timm.layers.patch_embed import PatchEmbed
     from timm.models.deit import VisionTransformerDistilled
@@ -45,7 +45,7 @@ def applies(network: Any) -> bool:
 
 
 def head_tokens(network: Any, images: Tensor, block_runner: BlockRunner | None = None) -> Tensor:
-    """The first rows of `forward_features`: the class token, and a DeiT's distillation token."""
+    """Return the first rows of `forward_features`: the class token, and a DeiT's distillation token."""
     tokens = network.norm_pre(network.patch_drop(network._pos_embed(_embed(network.patch_embed, images))))
     *blocks, last = network.blocks
     for block in blocks:
@@ -76,7 +76,7 @@ def _is_special(module: nn.Module) -> bool:
 
 @cache
 def _known_layers() -> set[type]:
-    """Of these only the attention mixes tokens, so the rest can be given the head's tokens alone."""
+    """Return the layers allowed in the last block. Of these, only the attention mixes tokens."""
     from timm.layers import activations, attention, drop, layer_scale, mlp, norm
     from timm.models.vision_transformer import Block
 
@@ -105,8 +105,9 @@ def _attend(layer: Any, tokens: Tensor) -> Tensor:
 
 
 def _attend_from_first(layer: Any, tokens: Tensor, count: int) -> Tensor:
-    """Makes no key and no value: q.(Kx) is (qK).x, and a weighted mean of values is the value of that mean.
+    """Attend from the first `count` tokens, without computing any key or value.
 
+    This works because q.(Kx) is (qK).x, and a weighted mean of values is the value of the weighted mean of tokens.
     A key's bias adds the same to every score of a query, which the softmax removes.
     """
     heads = layer.num_heads

@@ -1,4 +1,4 @@
-"""A timm model: by its name, with its published weights or a checkpoint, or from a folder."""
+"""Loads a timm model by its name, with its published weights or a checkpoint, or from a folder."""
 
 import inspect
 import json
@@ -40,7 +40,6 @@ class TimmModel:
         return self._untrained(classes)[0]
 
     def tensors(self, download: bool) -> Tensors:
-        """To start training from, with the head that they came with."""
         if self.checkpoint:
             return self._read_checked(Path(self.checkpoint))[1]
         source = {} if self.folder else self._weights_source(download)
@@ -51,7 +50,7 @@ class TimmModel:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 try:
-                    # With the checkpoint's own head, because timm ignores missing and spare tensors beside a new one.
+                    # Keep the checkpoint's head: timm ignores missing and spare tensors beside a new one.
                     states.append(create_network(self.name, pretrained=True, **source, **self.args).state_dict())
                 except Exception as error:
                     cause = " ".join(str(error).split())[:300].rstrip(". ")
@@ -90,7 +89,7 @@ class TimmModel:
         return getattr(self._untrained(classes=2)[1], "pretrained_cfg", {})
 
     def _read_checked(self, path: Path) -> tuple[int, Tensors, WeightFormat]:
-        """The number of classes, and the tensors, which must be exactly those of the architecture."""
+        """Return the number of classes, the tensors and their format. The tensors must match the architecture."""
         require_path("file", path, "checkpoint")
         key = "checkpoint" if self.checkpoint else "name"
         tensors, stored_as = read_weights(path, key)
@@ -151,7 +150,7 @@ class TimmModel:
         return BadValue((key,), f"timm cannot build and run this model ({one_line(error)}). Correct the {key}.")
 
     def _weights_source(self, download: bool) -> dict[str, Any]:
-        """Arguments that make timm read the Hugging Face cache, after filling it if that is allowed."""
+        """Return arguments that make timm read the Hugging Face cache, after filling it if that is allowed."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         cfg = self._pretrained_cfg()
@@ -186,7 +185,7 @@ def _mismatches(wanted: Mapping[str, torch.Tensor], given: Tensors) -> list[str]
 
 
 def _labels(names: Any) -> list[str] | None:
-    """timm allows a list, or a mapping from class numbers."""
+    """Return the class names from timm's list, or from its mapping of class numbers to names."""
     if isinstance(names, dict):
         names = [names.get(str(number), number) for number in range(len(names))]
     return [str(name) for name in names] if isinstance(names, list) and names else None

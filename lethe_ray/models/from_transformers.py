@@ -1,4 +1,4 @@
-"""A ViT, DeiT, Swin or DINOv2 classifier in a folder that Hugging Face's `transformers` wrote."""
+"""Loads a ViT, DeiT, Swin or DINOv2 classifier from a folder that Hugging Face's `transformers` wrote."""
 
 import json
 import tempfile
@@ -40,7 +40,7 @@ class TransformersClassifier(Classifier):
 
 @dataclass(frozen=True)
 class TransformersFactory(ModelFactory):
-    """Its `architecture` is a class of transformers, and its `args` are that class's configuration."""
+    """A factory whose `architecture` names a transformers class, and whose `args` are that class's config."""
 
     def build_uninitialized(self) -> Classifier:
         with _quiet_transformers() as transformers:
@@ -63,7 +63,7 @@ class TransformersFactory(ModelFactory):
         return files | {name: json.dumps(value, indent=1).encode() for name, value in texts.items()}
 
     def saved(self, tensors: Tensors) -> dict[str, bytes]:
-        """By the library itself, since its names for tensors in a file are not those in memory."""
+        """Return the files that `save_pretrained` writes. Its tensor names differ from those in memory."""
         network: Any = self.build_uninitialized().network
         network.load_state_dict(tensors, assign=True)
         with tempfile.TemporaryDirectory() as folder, _quiet_transformers():
@@ -97,24 +97,22 @@ class TransformersModel:
         try:
             with torch.device("meta"):
                 factory.build_on_meta().network(torch.zeros(2, *shape))
-        except Exception as error:  # it checks its arguments by using them
+        except Exception as error:  # transformers checks its arguments by using them
             key = "input_size" if self.input_size else "args" if self.args else "name"
             raise BadValue((key,), f"transformers cannot run this model ({one_line(error)}). Correct it.") from error
         return factory
 
     def tensors(self, download: bool) -> Tensors:
-        """To start training from. A backbone has no head, and may have layers that a classifier lacks."""
+        """Return the initial weights. A backbone has no head, and may have layers that a classifier lacks."""
         network, missing, spare = self._load()
-        self._check_complete(
-            [name for name in missing if not _is_head(name)], [name for name in spare if "layer" in name]
-        )
+        self._check_keys([name for name in missing if not _is_head(name)], [name for name in spare if "layer" in name])
         return {name: value for name, value in network.state_dict().items() if name not in missing}
 
     def trained(self, download: bool) -> TrainedModel:
         network, missing, spare = self._load()
         if any(map(_is_head, missing)):
             raise BadValue(("name",), "this is a backbone without a trained head. Give the fine-tuned classifier.")
-        self._check_complete(missing, spare)
+        self._check_keys(missing, spare)
         tensors, names = network.state_dict(), network.config.id2label
         factory = self.untrained(len(names))
         assert isinstance(factory, TransformersFactory)
@@ -156,7 +154,7 @@ class TransformersModel:
             )
         return network, sorted(found["missing_keys"]), sorted(found["unexpected_keys"])
 
-    def _check_complete(self, missing: list[str], spare: list[str]) -> None:
+    def _check_keys(self, missing: list[str], spare: list[str]) -> None:
         if missing or spare:
             cause = f"they lack {missing[0]}" if missing else f"they have a spare {spare[0]!a}"
             raise BadValue(("name",), f"the weights do not fit its {_CONFIG} ({cause}). Save the model again.")
@@ -172,7 +170,7 @@ class TransformersModel:
 
 @contextmanager
 def _quiet_transformers() -> Iterator[Any]:
-    """Without its reports and progress bars. What they would say, we check."""
+    """Yield the transformers module with its warnings and progress bars off. We check what they would report."""
     try:
         import transformers
     except ImportError as error:
@@ -203,7 +201,7 @@ def _shape(processor: Any, channels: int) -> tuple[int, int, int]:
 
 
 def _normalisation(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """For pixels from 0 to 1."""
+    """Return the processor's mean and standard deviation, for pixels from 0 to 1."""
     top = 255 * (processor.rescale_factor if processor.do_rescale else 1)
     given = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     mean, std = (torch.tensor(values, dtype=torch.double).view(-1).div(top).tolist() for values in given)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 def grid_of(components: int) -> tuple[int, int]:
-    """Rows and columns, as near to a square as the number allows."""
+    """Return the rows and columns of the grid with this many cells that is nearest to a square."""
     rows = max(side for side in range(1, math.isqrt(components) + 1) if components % side == 0)
     return rows, components // rows
 
@@ -32,7 +32,7 @@ class GridMixture(nn.Module):
         self.redraw(torch.ones(components, dtype=torch.bool))
 
     def redraw(self, chosen: Tensor) -> None:
-        """Makes the chosen components as they are before any training."""
+        """Reinitialise the components in the mask `chosen`."""
         spread = len(self.means) ** -0.5
         self.means[chosen] = torch.empty_like(self.means[chosen]).uniform_(-0.01, 0.01)
         self.readout[chosen] = spread * nn.init.trunc_normal_(torch.empty_like(self.readout[chosen]))
@@ -44,7 +44,7 @@ class GridMixture(nn.Module):
         self.smoothing.copy_((-squared / (2 * sigma**2)).softmax(1))
 
     def scores(self, inputs: Tensor) -> Tensor:
-        """Each component's log density, less the constant that all share: -precision / 2 * |x - mean|²."""
+        """Return each component's log density without the shared constant: -precision / 2 * |x - mean|²."""
         flat = inputs.flatten(1)
         lengths = flat.square().sum(1, keepdim=True) + self.means.square().sum(1)
         return torch.addmm(lengths, flat, self.means.T, beta=-self.precision / 2, alpha=self.precision)
@@ -53,7 +53,7 @@ class GridMixture(nn.Module):
         return self.scores(inputs).softmax(1) @ self.readout
 
     def step(self, inputs: Tensor, labels: Tensor, lr: float, readout_lr: float) -> Tensor:
-        """One step of SGD on each of two losses, with the gradients written out. Returns the first.
+        """Take an SGD step on each of two losses, with the gradients written out, and return the first loss.
 
         The means minimise -mean over x of max_k Σ_j smoothing_kj score_j(x). The read-out minimises the mean squared
         error of its outputs to the one-hot label, and sends no gradient to the means.
@@ -69,13 +69,13 @@ class GridMixture(nn.Module):
         return -best.mean()
 
     def near(self, components: Tensor, sigma: float) -> Tensor:
-        """Moves each component by Gaussian noise on the grid."""
+        """Return a neighbour of each component, drawn with Gaussian noise on the grid."""
         rows, columns = self.grid
         down, across = (sigma * torch.randn(2, len(components), device=components.device)).round().long().unbind()
         return (components // columns + down) % rows * columns + (components + across) % columns
 
     def as_network(self) -> nn.Sequential:
-        """The same function in standard layers: the softmax cancels the |x|² in every score."""
+        """Return the same function in standard layers. The softmax cancels the |x|² in every score."""
         components, size = self.means.shape
         first, last = nn.Linear(size, components), nn.Linear(components, self.readout.shape[1])
         bias = -self.precision / 2 * self.means.square().sum(1)

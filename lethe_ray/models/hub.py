@@ -1,4 +1,4 @@
-"""Model files from the Hugging Face hub, by way of its cache."""
+"""Fetches model files from the Hugging Face hub through its cache."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ _SAFE_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.
 
 
 def snapshot(repository: str, *, download: bool) -> Path:
-    """A folder with a model's configuration and weights. A cached one is used as it is, so a sweep can be resumed."""
+    """Return a folder with a model's config and weights. A cached one is not updated, so a sweep can resume."""
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     try:
@@ -38,7 +38,7 @@ def snapshot(repository: str, *, download: bool) -> Path:
 
 
 def _is_complete(folder: Path) -> bool:
-    """Another program may have fetched only some of a model's files."""
+    """Return whether the folder has all the files that we need. Another program may have fetched only some."""
     for_transformers = b'"model_type"' in (folder / _CONFIGS[0]).read_bytes()
     return _has_weights(folder) and (not for_transformers or (folder / _CONFIGS[1]).exists())
 

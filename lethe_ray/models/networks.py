@@ -18,7 +18,7 @@ _DENSE_WIDTHS: dict[NetworkName, tuple[int, ...]] = {"dnn1": (400,) * 3, "dnn2":
 
 
 def build_network(name: NetworkName, shape: Sequence[int], classes: int, dropout: float = 0.0) -> nn.Sequential:
-    """`shape` is that of one input. CNN-1's strides and pools take 28 pixels to 14, 7, 4 and 2."""
+    """Return a classifier for inputs of `shape`. CNN-1's strides and pools take 28 pixels to 14, 7, 4 and 2."""
     front: list[nn.Module] = []
     if name == "cnn1":
         for width in (32, 64):
@@ -29,7 +29,7 @@ def build_network(name: NetworkName, shape: Sequence[int], classes: int, dropout
 
 
 def dense(widths: Sequence[int], dropout: float = 0.0) -> nn.Sequential:
-    """From the first width to the last, with a ReLU after each hidden layer."""
+    """Return linear layers from the first width to the last, with a ReLU after each hidden layer."""
     layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
     for fan_in, fan_out in pairwise(widths[1:]):
         layers += [nn.ReLU(), *([nn.Dropout(dropout)] if dropout else []), nn.Linear(fan_in, fan_out)]
@@ -37,7 +37,7 @@ def dense(widths: Sequence[int], dropout: float = 0.0) -> nn.Sequential:
 
 
 def initialise(layer: nn.Module) -> None:
-    """Glorot weights and zero biases, as in the authors' Keras. PyTorch's smaller start would slow plain SGD."""
+    """Set Glorot weights and zero biases, as the authors' Keras does. PyTorch's smaller weights slow plain SGD."""
     if isinstance(layer, nn.Linear | nn.Conv2d):
         nn.init.xavier_uniform_(layer.weight)
         if layer.bias is not None:
@@ -45,7 +45,7 @@ def initialise(layer: nn.Module) -> None:
 
 
 def serialise(network: nn.Sequential) -> bytes:
-    """A `model.safetensors` that also names its layers."""
+    """Return a `model.safetensors` whose metadata describes the layers."""
     if type(network) is not nn.Sequential:
         raise TypeError(f"the network is a {type(network).__name__}, and only an nn.Sequential can be exported")
     layers = [[type(layer).__name__, _arguments(layer)] for layer in network]
@@ -54,7 +54,7 @@ def serialise(network: nn.Sequential) -> bytes:
 
 
 def layers_of(content: bytes) -> Any:
-    """Each layer's class in `torch.nn`, with its arguments. safetensors reads metadata only from a local file."""
+    """Return each layer's class name and arguments. safetensors itself reads metadata only from a local file."""
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     return json.loads(header["__metadata__"]["layers"])
 
@@ -66,7 +66,7 @@ def restore(content: bytes) -> nn.Sequential:
 
 
 def _arguments(layer: nn.Module) -> dict[str, Any]:
-    """Those that make this layer again, less the ones at their default."""
+    """Return the non-default arguments that rebuild this layer, or raise `TypeError` if none do."""
     kind, arguments = type(layer), {}
     for name, parameter in inspect.signature(kind).parameters.items():
         value = getattr(layer, name, parameter.default)

@@ -1,6 +1,6 @@
 """Large linear layers as 1x1 convolutions, on the processors where that is quicker. Only the rounding differs.
 
-torch gives a linear layer to MKL and a convolution to oneDNN. On AMD's Zen 5 MKL reaches half of oneDNN's rate.
+torch gives a linear layer to MKL and a convolution to oneDNN. On AMD's Zen 5 MKL reaches half of oneDNN's speed.
 Zen 4 has AVX-512 too, but runs it in two halves, and there the convolutions are no quicker.
 """
 
@@ -17,22 +17,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _ZEN_5 = 26
-"""Its `cpu family`."""
+"""The `cpu family` of Zen 5 in /proc/cpuinfo."""
 _MIN_IMAGES = 16
-"""Below this, torch keeps a 1x1 convolution from oneDNN."""
+"""Below this, torch does not give a 1x1 convolution to oneDNN."""
 _MIN_TOKENS, _MIN_ROWS, _MIN_PRODUCTS = 8, 256, 6_000_000
 """Below these, rearranging the weights for oneDNN costs more than it saves."""
 
 
 def fastest_linear(device: torch.device) -> AbstractContextManager[object]:
-    """For one forward pass."""
+    """Return a context for one forward pass, in which linear layers use the faster kernel."""
     recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return _AsConvolutions() if device.type == "cpu" and not recorded and onednn_is_quicker() else nullcontext()
 
 
 @cache
 def onednn_is_quicker() -> bool:
-    """By the processor's make, not by a timing, so that a machine always gives the same figures."""
+    """Decide from the CPU's model and not from a timing, so that a machine always gives the same metrics."""
     cpu = Path("/proc/cpuinfo")
     both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -45,7 +45,7 @@ def is_zen_5_or_later(cpuinfo: str) -> bool:
 
 
 def as_convolution(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. With the channels last in memory, the tokens are not copied."""
+    """Compute `F.linear` as a convolution. With the channels last in memory, the tokens are not copied."""
     images = tokens.contiguous().view(len(tokens), -1, 1, tokens.shape[-1]).permute(0, 3, 1, 2)
     return F.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
 
@@ -72,7 +72,7 @@ def _is_worth_converting(tokens: Tensor, weight: Tensor) -> bool:
 
 
 def _is_checkpointed() -> bool:
-    """Such a layer is run again in the backward pass, as a linear one, and has to save the same tensors."""
+    """Detect activation checkpointing, whose backward pass reruns the layer as linear and expects the same tensors."""
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks("raised only if there are hooks already"):
             return False

@@ -1,4 +1,4 @@
-"""The `model` section of a sweep file, and the blueprint that it stands for."""
+"""The `model` section of a sweep file."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class ModelSpec(Options):
         return factory.with_weights({name: value for name, value in tensors if shapes.get(name) == value.shape})
 
     def trained(self, *, download: bool) -> TrainedModel:
-        """The classifier as its owner uses it: with its own head, labels and preprocessing."""
+        """Return the classifier as its owner uses it, with its own head, labels and preprocessing."""
         if self.input_size:
             raise BadValue(("input_size",), "a trained model keeps its own preprocessing. Remove it.")
         if not self.pretrained and "pretrained" in self.model_fields_set:
@@ -100,6 +100,6 @@ class ModelSpec(Options):
 
 
 def check_channels(of_images: int, of_model: int) -> None:
-    """Grey is repeated to the model's channels, and anything else must match them."""
+    """Raise `BadValue` unless the images are grey or have the model's number of channels."""
     if of_images not in (1, of_model):
         raise BadValue(("args", "in_chans"), f"the images have {of_images} channels. Use {of_images}.")

@@ -1,4 +1,4 @@
-"""A classifier that a user has trained, with all that is needed to feed it and to hand it back as it came."""
+"""A classifier that a user has trained, with its preprocessing and the means to save it in its original format."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -17,17 +17,17 @@ Tensors = dict[str, Tensor]
 @dataclass(frozen=True)
 class TrainedModel:
     factory: ModelFactory
-    """It has every tensor, in single precision."""
+    """The factory, whose `pretrained` holds every tensor in single precision."""
     dtypes: dict[str, torch.dtype]
-    """In which each tensor was stored."""
+    """The dtype in which each tensor was stored."""
     labels: list[str] | None
     transform: Transform
-    """Its own resizing and cropping. The blueprint has its normalisation."""
+    """The model's resizing and cropping. The factory has its normalisation."""
     folder: Path
     sha256: dict[str, str]
-    """Of the files that hold its weights, by name."""
+    """The checksum of each weight file, by its name."""
     pack: Callable[[Tensors], dict[str, bytes]]
-    """Makes the same files with other weights."""
+    """A function that returns the model's files with other weights in them."""
 
     def as_stored(self, tensors: Mapping[str, Tensor]) -> Tensors:
         return {name: value.to(self.dtypes[name]) for name, value in tensors.items()}

@@ -1,4 +1,4 @@
-"""One file of weights: safetensors, or a state dict that torch saved. Reading one never runs code."""
+"""Reads and writes a safetensors file or a state dict that torch saved. Reading never runs code."""
 
 import argparse
 import io
@@ -14,13 +14,15 @@ from torch import Tensor
 from lethe_ray.errors import BadValue, one_line
 
 FOLDER_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
-"""In the order in which timm looks for them, as are the keys below."""
+"""These files, and the keys below, are in the order in which timm looks for them."""
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
 _PREFIXES = ("module.", "_orig_mod.")
 
 
 @dataclass(frozen=True)
 class WeightFormat:
+    """How a file stored its weights, so that new ones can be written in the same format."""
+
     name: str
     safetensors: bool
     wrapper: str | None
@@ -29,7 +31,7 @@ class WeightFormat:
     """What `DataParallel` or `torch.compile` put before every name."""
 
     def write(self, tensors: Mapping[str, Tensor]) -> bytes:
-        """The rest of a training checkpoint is left out, since an optimizer's state has learned from the data too."""
+        """Return a file with only these weights, since an optimizer's state has learned from the data too."""
         named = {self.prefix + name: value for name, value in tensors.items()}
         if self.safetensors:
             return safetensors.torch.save(named, {"format": "pt"})

@@ -1,1 +1,1 @@
-"""The one training loop, inference, and the cache of reference models."""
+"""The training loop and inference, with mixed precision, compiling and data parallelism."""

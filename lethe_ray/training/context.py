@@ -58,11 +58,12 @@ class Context:
 
     @property
     def seconds(self) -> float:
-        """Time spent so far, less that of monitoring, reporting and checkpoints."""
+        """The time spent so far, without that of monitoring, reporting and checkpoints."""
         return self._earlier_seconds + (0 if self._started is None else self._now() - self._started)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Stop the clock inside the block."""
         self._earlier_seconds, self._started = self.seconds, None
         try:
             yield
@@ -70,9 +71,9 @@ class Context:
             self._started = self._now()
 
     def cached(self, compute: Callable[[], torch.Tensor], *key: Any) -> torch.Tensor:
-        """For what depends only on the Original, the data, the seed and `key`, and is not changed afterwards.
+        """Return `compute()`, which may depend only on the Original, the data, the seed and `key`. Do not modify it.
 
-        A worker's later trials reuse it. Their clocks are charged for it, so `seconds` stays a method's whole cost.
+        A worker's later trials reuse the value but are charged its time, so `seconds` stays a method's whole cost.
         """
         if self._memo is None:
             return compute()
@@ -87,11 +88,15 @@ class Context:
         return cast(torch.Tensor, value.to(self.device))
 
     def reseed(self, purpose: str) -> None:
-        """Comes before any draw between two stages, so that a run which goes on from a checkpoint draws the same."""
+        """Seed the global generators. Call it before any draw between two fits, so that a resumed run draws the same.
+
+        Args:
+            purpose: Any word. Different words give unrelated random streams.
+        """
         _seed_everything(derive_seed(self.seed, self._stage, purpose))
 
     def begin_stage(self, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> int:
-        """Starts the next `fit`, and returns how many of its epochs a checkpoint has already done."""
+        """Start the next `fit`, restore its state from the checkpoint, and return the number of finished epochs."""
         self._stage += 1
         if self._stage == len(self._stages):
             self._stages.append({"epochs": 0})
@@ -103,14 +108,14 @@ class Context:
         return int(saved["epochs"])
 
     def begin_epoch(self, epoch: int) -> torch.Generator:
-        """Seeds an epoch from its place alone, so a checkpoint needs no random state. Returns the data's generator."""
+        """Seed an epoch from its index, so that a checkpoint needs no random state. Return the data's generator."""
         _seed_everything(derive_seed(self.seed, self._stage, epoch, "model"))
         return torch.Generator().manual_seed(derive_seed(self.seed, self._stage, epoch, "data"))
 
     def end_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer | None, values: dict[str, float]) -> None:
         with self.paused():
             # Every stage keeps its last weights, so what a method computes between two fits comes out the same.
-            # This cannot wait for a checkpoint, since a runner may skip the one at the end of a stage.
+            # This cannot wait for a checkpoint, since a worker may skip the one at the end of a stage.
             state = {"model": model.state_dict(), "optimizer": optimizer and optimizer.state_dict()}
             self._stages[self._stage] |= _snapshot(state)
             self._epochs += 1
@@ -121,14 +126,14 @@ class Context:
             self._runtime.on_epoch(self._epochs, self.curves, self._checkpoint)
 
     def save_task_checkpoint(self, state: dict[str, Any]) -> None:
-        """Offers a checkpoint in which `state` takes the place of all the stages so far, as it does in later ones."""
+        """Offer the worker a checkpoint in which `state` replaces all the stages so far. Later ones keep it too."""
         with self.paused():
             self._task_checkpoint = self._stage, _copy(state, _CPU)
             self._stages[: self._stage + 1] = [{"epochs": 0} for _ in range(self._stage + 1)]
             self._runtime.on_epoch(self._epochs, self.curves, self._checkpoint)
 
     def task_checkpoint(self) -> dict[str, Any] | None:
-        """The state last given to `save_task_checkpoint`. A method that gets one must go on from that point."""
+        """Return the state last given to `save_task_checkpoint`, if any. The caller must resume from it."""
         with self.paused():
             return _copy(self._task_checkpoint[1], self.device) if self._task_checkpoint else None
 
@@ -143,7 +148,7 @@ class Context:
 
 
 def _seed_everything(seed: int) -> None:
-    """Our methods draw from torch alone. A user's may draw from any of the three."""
+    """Seed torch, and also NumPy and `random`, which a user's method may draw from."""
     torch.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
@@ -164,7 +169,7 @@ def _copy(state: dict[str, Any], device: torch.device) -> dict[str, Any]:
 
 
 def _snapshot(state: Any) -> Any:
-    """Of a model or an optimizer, on the CPU. It is far quicker than `_copy`."""
+    """Copy a state dict to the CPU. This is much faster than `_copy`."""
     if isinstance(state, dict):
         return {key: _snapshot(value) for key, value in state.items()}
     return state.detach().to(_CPU, copy=True) if isinstance(state, torch.Tensor) else state

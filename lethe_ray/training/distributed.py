@@ -27,18 +27,18 @@ _BY_SIZE = {torch.rand, torch.randn, torch.randint}
 
 @dataclass(frozen=True)
 class DistributedContext:
-    """With more than one worker, it needs torch's default process group."""
+    """A worker's rank and its collective operations. Several workers need torch's default process group."""
 
     rank: int = 0
     size: int = 1
 
     @property
     def is_main_process(self) -> bool:
-        """Only the leader stores anything."""
+        """Whether this is rank 0, the only worker that stores anything."""
         return self.rank == 0
 
     def backward(self, loss: Callable[[BatchT], Tensor], batch: BatchT, parameters: Sequence[Tensor]) -> Tensor:
-        """Leaves the whole batch's gradient in `parameters` and returns its loss, which must be a mean over samples."""
+        """Put the whole batch's gradient in `parameters`, and return its loss, which must be a mean over samples."""
         if self.size == 1:
             value = loss(batch)
             value.backward()
@@ -56,11 +56,11 @@ class DistributedContext:
         return value
 
     def broadcast_tensors(self, tensors: Sequence[Tensor]) -> None:
-        """What each worker computes for itself, such as a saliency mask, need not be bit-identical on GPUs."""
+        """Overwrite the tensors with rank 0's, since what each GPU computes for itself need not be bit-identical."""
         self._exchange(tensors, lambda joined: dist.broadcast(joined, 0))
 
     def any(self, condition: bool) -> bool:
-        """Whether it holds on any worker, so that none stops while another waits for it."""
+        """Return whether the condition holds on any worker, so that none stops while another waits for it."""
         conditions = [condition] * self.size
         if self.size > 1:
             with _detect_lost_peer():
@@ -68,7 +68,7 @@ class DistributedContext:
         return any(conditions)
 
     def broadcast_object(self, value: T) -> T:
-        """The leader's value, on every worker."""
+        """Return rank 0's value on every worker."""
         box = [value]
         if self.size > 1:
             with _detect_lost_peer():
@@ -86,7 +86,11 @@ class DistributedContext:
 
 
 class _AsWholeBatch(TorchFunctionMode):
-    """For samples `start` to `stop` of `count`. `summed` adds a tensor up over all the parts, differentiably."""
+    """Gives samples `start` to `stop` of `count` the random draws and batch statistics of the whole batch.
+
+    Dropout, stochastic depth, random labels and masks draw a value for each sample. Here they draw for the whole batch
+    and keep their part, so no method or model has to know that it is spread over workers.
+    """
 
     def __init__(self, start: int, stop: int, count: int) -> None:
         super().__init__()
@@ -111,7 +115,7 @@ class _AsWholeBatch(TorchFunctionMode):
         return function(*args, **kwargs)
 
     def _rows(self, shape: Sequence[int]) -> tuple[int, int, int] | None:
-        """Start, stop and count along a first axis with some rows for each sample, as a Swin has for its windows."""
+        """Return start, stop and count on the first axis. A sample may have several rows there, as in Swin."""
         each, rest = divmod(shape[0] if shape else 0, self._stop - self._start)
         return (each * self._start, each * self._stop, each * self._count) if each and not rest else None
 
@@ -127,7 +131,7 @@ class _AsWholeBatch(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
-        """torch's SyncBatchNorm runs only on GPUs, and cannot take the place of timm's subclasses."""
+        """Normalise over all workers. SyncBatchNorm runs only on GPUs, and cannot replace timm's subclasses."""
         axes, by_channel = [0, *range(2, values.ndim)], (-1, *[1] * (values.ndim - 2))
         count = values[:, 0].numel() * self._count // (self._stop - self._start)
         mean = _Sum.apply(values.sum(axes)) / count
@@ -141,7 +145,7 @@ class _AsWholeBatch(TorchFunctionMode):
 
 
 class _Sum(torch.autograd.Function):
-    """Over the workers. Every worker's loss depends on it, so its gradient is summed too."""
+    """A sum over the workers. Every worker's loss depends on it, so its gradient is summed too."""
 
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:

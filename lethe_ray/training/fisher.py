@@ -13,7 +13,7 @@ from lethe_ray.data.images import Batch
 
 
 def fisher_diagonal(model: nn.Module, batches: Iterable[Batch], losses: Callable[[Batch], Tensor]) -> Tensor:
-    """The mean over samples of the squared gradient of each sample's own loss, as one vector over the parameters.
+    """Return the mean over samples of the squared gradient of each sample's loss, as one vector over the parameters.
 
     One backward pass serves a batch: a sample's gradient in a layer is the product of that layer's input and the
     gradient at its output. So every parameter must be in a Linear or a plain Conv2d that is called once.
@@ -41,7 +41,7 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch], losses: Callable
 
 
 def _summed_squares(layer: nn.Linear | nn.Conv2d, inputs: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """For the weight and for the bias."""
+    """Return the squared per-sample gradients of the weight and of the bias, summed over the batch."""
     if isinstance(layer, nn.Linear):
         return gradient.square().T @ inputs.square(), gradient.square().sum(0)
     assert not isinstance(layer.padding, str)
@@ -52,7 +52,7 @@ def _summed_squares(layer: nn.Linear | nn.Conv2d, inputs: Tensor, gradient: Tens
 
 @dataclass(frozen=True)
 class Penalty:
-    """Σ_i F_i (θ_i - θ*_i)², with no factor of a half."""
+    """The quadratic penalty Σ_i F_i (θ_i - θ*_i)², with no factor of a half."""
 
     fisher: Tensor
     anchor: Tensor
@@ -63,7 +63,7 @@ class Penalty:
 
     @classmethod
     def sum_of(cls, terms: Sequence["Penalty"]) -> "Penalty":
-        """One penalty that differs from their sum by a constant, so that a step costs the same for any number."""
+        """Return one penalty that equals their sum up to a constant, so a step costs the same for any number."""
         fisher, pull = torch.zeros_like(terms[0].fisher), torch.zeros_like(terms[0].fisher)
         for term in terms:
             fisher += term.fisher

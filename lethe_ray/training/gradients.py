@@ -11,7 +11,7 @@ from lethe_ray.training.loop import cross_entropy
 
 
 def batch_gradients(model: Classifier, images: ImageSet, batch_size: int) -> Iterator[tuple[int, Sequence[Tensor]]]:
-    """Each batch's size, and the gradient of its mean loss with a tensor for each parameter."""
+    """Yield each batch's size, and the gradient of its mean loss as a tensor for each parameter."""
     model.eval()
     for part in images.batches(batch_size):
         loss = cross_entropy(model, part.inputs(model.input_shape))
@@ -19,7 +19,7 @@ def batch_gradients(model: Classifier, images: ImageSet, batch_size: int) -> Ite
 
 
 def mean_gradient(model: Classifier, images: ImageSet, batch_size: int) -> Tensor:
-    """Of the mean loss over all the images, as one vector."""
+    """Return the gradient of the mean loss over all the images, as one vector."""
     total = torch.zeros_like(flat(list(model.parameters())))
     for count, gradients in batch_gradients(model, images, batch_size):
         total.add_(flat(gradients), alpha=count / len(images))
@@ -31,7 +31,7 @@ def flat(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def shaped_like(model: Classifier, vector: Tensor) -> list[Tensor]:
-    """The reverse of `flat`."""
+    """Split a vector into views with the shapes of the model's parameters. This reverses `flat`."""
     parameters = list(model.parameters())
     parts = vector.split([parameter.numel() for parameter in parameters])
     return [part.view(parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]

@@ -1,4 +1,4 @@
-"""The one `fit` and the one `predict`."""
+"""The training loop and the inference that every method and scenario uses."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ ImageLoss = Callable[[Classifier, ImageBatch], Tensor]
 
 
 class Stream(Protocol[BatchT_co]):
-    """The batches of each epoch."""
+    """A source of `steps` batches for each epoch."""
 
     @property
     def steps(self) -> int: ...
@@ -36,7 +36,7 @@ class Stream(Protocol[BatchT_co]):
 
 @dataclass(frozen=True)
 class ByEpoch(Generic[Model, BatchT]):
-    """A loss that is made anew before each epoch, counted from 0. `None` in its place ends the training."""
+    """A loss that changes between epochs. `make(epoch)`, counted from 0, returns the loss, or `None` to stop."""
 
     make: Callable[[int], Callable[[Model, BatchT], Tensor] | None]
 
@@ -158,7 +158,7 @@ def fit_images(
 
 
 def accuracy(model: Classifier, images: ImageSet) -> float:
-    """From 0 to 1."""
+    """Return the accuracy, from 0 to 1."""
     return int((predict(model, images).argmax(dim=1) == images.labels.cpu()).sum()) / len(images)
 
 
@@ -176,7 +176,7 @@ def predict(model: Classifier, images: ImageSet) -> Tensor:
 
 @torch.no_grad()
 def outputs(model: nn.Module, inputs: Iterable[Tensor]) -> Tensor:
-    """`predict`, for batches that are ready for the model."""
+    """Return what `predict` does, for batches that are already resized and scaled."""
     model.eval()
     with tf32(allowed=False):
         logits = torch.cat([model(part) for part in inputs]).cpu()

@@ -1,4 +1,4 @@
-"""Makes the optimizer that a recipe names."""
+"""Builds the optimizer that a recipe names."""
 
 from collections.abc import Iterable
 

@@ -13,7 +13,7 @@ from lethe_ray.storage.records import Precision
 
 DTYPES: dict[Precision, torch.dtype | None] = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MIN_WEIGHTS_PER_LAYER = 25_000
-"""On average. In narrower layers the casts cost more than the products save; see benchmarks/precision.py."""
+"""Below this mean, the casts to bf16 cost more than the products save; see benchmarks/precision.py."""
 
 
 def best_on_gpu(device: torch.device) -> Precision:
@@ -23,16 +23,16 @@ def best_on_gpu(device: torch.device) -> Precision:
 
 @cache
 def cpu_has_bf16() -> bool:
-    """Whether this processor multiplies in bf16 itself. Others emulate it, which is slower than fp32."""
+    """Return whether this CPU has native bf16 products. Others emulate them, which is slower than fp32."""
     cpuinfo = Path("/proc/cpuinfo")
     usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return usable and cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text().split()
 
 
 def gains_from_bf16(model: nn.Module) -> bool:
-    """Whether a processor that has bf16 trains this model faster in it.
+    """Return whether a CPU with native bf16 trains this model faster in it.
 
-    The answer comes from the layers and not from a timing, so that one machine always gives the same figures.
+    The answer comes from the layers and not from a timing, so that one machine always gives the same metrics.
     """
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     grouped = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in layers)
@@ -41,7 +41,7 @@ def gains_from_bf16(model: nn.Module) -> bool:
 
 @contextmanager
 def tf32(*, allowed: bool) -> Iterator[None]:
-    """Covers matrix products and convolutions. Left alone, cuDNN rounds an fp32 convolution's inputs to TF32."""
+    """Allow or forbid TF32 in matrix products and convolutions. By default, cuDNN uses it for convolutions."""
     products, convolutions = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
     torch.set_float32_matmul_precision("high" if allowed else "highest")
     torch.backends.cudnn.allow_tf32 = allowed

@@ -1,4 +1,4 @@
-"""The options of one stretch of training. The defaults are the LetheViT paper's, or SalUn's where it is silent."""
+"""The options of one `fit`. The defaults are the LetheViT paper's, or SalUn's where it is silent."""
 
 from __future__ import annotations
 
@@ -28,13 +28,17 @@ class Recipe(Options):
     batch_size: Count = 128
 
     def make_optimizer(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        """Return an optimizer with these options, to add hooks to and pass to `fit`. It takes parameter groups too."""
+        """Return an optimizer with these options, which you can add hooks to and pass to `fit`.
+
+        Args:
+            parameters: The parameters to train, or parameter groups as `torch.optim` takes them.
+        """
         from lethe_ray.training.optimizers import build_optimizer  # imports torch
 
         return build_optimizer(self, parameters, fused=None)
 
     def rate(self, step: int, steps: int) -> float:
-        """The learning rate of a step, counted from 0. `one_cycle` rises linearly, then falls as `cosine` does."""
+        """Return the learning rate of a step, counted from 0. `one_cycle` rises linearly, then falls as a cosine."""
         if self.schedule == "constant":
             return self.lr
         rising = int(_WARM_UP * steps) if self.schedule == "one_cycle" else 0

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class WorkerCache:
-    """Keeps what is slow to make from one job of a worker to the next. Each slot holds only its latest value."""
+    """Keeps expensive values from one job of a worker to the next. Each slot holds only its latest value."""
 
     def __init__(self) -> None:
         self.slots: dict[str, tuple[object, Any]] = {}
@@ -36,7 +36,7 @@ class WorkerRuntime:
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     on_epoch: Callable[[int, Curves, Callable[[], bytes]], None] = lambda epochs, curves, checkpoint: None
-    """Gets the epochs done, the curves so far, and a function that makes a checkpoint if the worker wants one."""
+    """A hook that gets the number of finished epochs, the curves so far, and a function that makes a checkpoint."""
     checkpoint: bytes | None = None
     """The checkpoint to resume from."""
     distributed: DistributedContext = field(default_factory=DistributedContext)

@@ -4,5 +4,5 @@ from lethe_ray.storage import digest
 
 
 def derive_seed(*parts: int | str) -> int:
-    """Return a seed for one use of a seed, unrelated to those for its other uses."""
+    """Return a 32-bit seed from a seed and its purpose. Different parts give unrelated seeds."""
     return int(digest(parts)[:8], 16)

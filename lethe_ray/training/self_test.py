@@ -1,4 +1,4 @@
-"""A few training steps with a sweep's own model, so that a faulty worker is found before any long job is paid for."""
+"""A few training steps with a sweep's own model, which find a faulty worker before any long job starts."""
 
 import copy
 import os
@@ -26,15 +26,16 @@ _CHECK_THE_GPU = "Check the node with nvidia-smi, and that its driver suits the 
 
 
 def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, speed: SpeedSettings) -> None:
-    """Runs `model` on inputs of `shape` in each way that a job can, and changes its weights.
+    """Run `model` on inputs of `shape` in each mode that a job can use. This changes its weights.
 
-    Raises `SelfTestError`, which names the step that failed, the cause and the remedy.
+    Raises:
+        SelfTestError: A step failed. The message names the step, the cause and the remedy.
     """
     name, precision = getattr(model, "architecture", "the network"), speed.precision_on(device)
     with _step(f"moving {name} to the device", device, _CHECK_THE_GPU):
         batch = Batch(torch.rand(_BATCH_SIZE, *shape, device=device), torch.zeros(_BATCH_SIZE, device=device).long())
         model.to(device)
-    # A hook turns off our shorter pass, which avoids the convolution of a ViT. LetheViT's attention maps do the same.
+    # A hook turns off `fast_vit`, as LetheViT's attention maps do, so that a ViT's convolution is tested too.
     with _step(f"a full-precision pass through {name}", device, _CHECK_THE_GPU), tf32(allowed=False):
         hooked = copy.deepcopy(model).eval()
         (hooked.network if isinstance(hooked, Classifier) else hooked).register_forward_hook(lambda *_: None)
@@ -49,7 +50,7 @@ def self_test(model: nn.Module, shape: tuple[int, ...], device: torch.device, sp
 
 
 def _remedy_for(cause: str) -> str | None:
-    """The remedy for a fault whose message gives its cause away."""
+    """Return the remedy for an error message that we recognise."""
     words = cause.lower()
     if ("cudnn" in words or "cublas" in words) and (path := os.environ.get("LD_LIBRARY_PATH")):
         problem = f"Its LD_LIBRARY_PATH ({path}) may put other CUDA libraries ahead of PyTorch's own"

@@ -1,4 +1,4 @@
-"""Mixed precision and compilation for the training steps of a classifier. Measuring always stays in full precision."""
+"""Mixed precision and compiling for the training steps of a classifier. Evaluation stays in full precision."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from lethe_ray.training.precision import DTYPES, best_on_gpu, tf32
 logger = logging.getLogger(__name__)
 BatchT = TypeVar("BatchT")
 STEPS_THAT_REPAY = 5000
-"""A guess that no GPU has checked: half a minute to compile, against some milliseconds saved in each step."""
+"""This is a guess, not measured on a GPU: compiling takes half a minute, and saves milliseconds in each step."""
 COMPILER_REMEDY = (
     "Compiling needs a C and C++ compiler and Python.h on every worker (on Debian or Ubuntu, the packages "
     "build-essential and python3-dev). Install them, or set resources.compile to false."
@@ -27,7 +27,7 @@ COMPILER_REMEDY = (
 
 @cache
 def compiler_problem(device: torch.device) -> str | None:
-    """Compiles and runs a small function, once in each process. Returns why that failed, if it did."""
+    """Return why `torch.compile` fails here, if it does. It needs tools that pip does not install."""
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
     except Exception as error:  # each missing tool has an error of its own
@@ -36,7 +36,7 @@ def compiler_problem(device: torch.device) -> str | None:
 
 
 def cause_of(error: BaseException) -> str:
-    """The first paragraph of one of torch's errors, on one line. The rest is advice on debugging torch."""
+    """Return the first paragraph of a torch error, on one line. The rest is advice on debugging torch."""
     return " ".join(str(error).strip().partition("\n\n")[0].split())[:300].rstrip(".") or type(error).__name__
 
 
@@ -44,10 +44,10 @@ def cause_of(error: BaseException) -> str:
 class SpeedSettings:
     precision: Precision | Literal["auto"] = "auto"
     compile: bool | None = None
-    """`None` is `auto`."""
+    """`None` stands for `auto` in a sweep file."""
 
     def precision_on(self, device: torch.device) -> Precision:
-        """On a CPU, `auto` is fp32 here. Only the driver may choose bf16, since that changes a scenario's keys."""
+        """Resolve `auto`. On a CPU it is fp32: only the driver may choose bf16, which changes a scenario's keys."""
         if self.precision != "auto":
             return self.precision
         return best_on_gpu(device) if device.type == "cuda" else "fp32"
@@ -63,7 +63,7 @@ class AmpStepper:
         return lambda batch: self._scaler.scale(loss(batch))
 
     def step(self, optimizer: torch.optim.Optimizer, scaled_loss: Tensor) -> Tensor:
-        """Returns the loss without its scale."""
+        """Update the parameters, and return the unscaled loss."""
         scale = self._scaler.scale(torch.ones_like(scaled_loss)) if self._scaler.is_enabled() else 1
         for parameter in (one for group in optimizer.param_groups for one in group["params"]):
             if parameter.grad is not None and parameter.grad.stride() != parameter.stride():  # a loss may have set it
