@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from lethe_ray.audit.findings import COLUMNS, LEAST_SHADOWS, Findings
-from lethe_ray.audit.jobs import AuditContext, AuditInputs
+from lethe_ray.audit.jobs import AuditContext, AuditInputs, Winner
 from lethe_ray.audit.queue import AuditQueue
 from lethe_ray.config.matrix import ONLY_SCENARIO, SCENARIO_TYPES
 from lethe_ray.config.raw import RawConfig
@@ -19,12 +19,12 @@ from lethe_ray.errors import BadValue, InputError, counted, under
 from lethe_ray.executors import Executor, executor_for
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.report.console import logging_to_stderr
-from lethe_ray.report.html import environment
-from lethe_ray.report.tables import to_csv
+from lethe_ray.report.html import render_template
+from lethe_ray.report.tables import scenario_title, to_csv
 from lethe_ray.scenarios.one_shot.scenario import OneShot
 from lethe_ray.storage import Folder, display_path, file_name
 from lethe_ray.storage.lease import Lease
-from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder, Value
+from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.tuning.reopen import LoadedScenario, chosen
@@ -50,9 +50,8 @@ class AuditRequest:
 
     def __post_init__(self) -> None:
         if self.shadows and (self.shadows % 2 or not LEAST_SHADOWS <= self.shadows <= MAX_SHADOWS):
-            raise InputError(
-                f"--shadows {self.shadows}: use 0, or an even number from {LEAST_SHADOWS} to {MAX_SHADOWS}."
-            )
+            advice = f"use 0, or an even number from {LEAST_SHADOWS} to {MAX_SHADOWS}"
+            raise InputError(f"--shadows {self.shadows}: {advice}.")
         if self.relearn_epochs < 0:
             raise InputError(f"--relearn-epochs {self.relearn_epochs}: use 0 or more.")
 
@@ -66,7 +65,7 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
         if entry.settings.get("type") == "continual":
             raise InputError("audit is for one-shot and deletion sweeps. A continual sweep has no forget set.")
         loaded = LoadedScenario.open(folder, results, entry, methods, runtime)
-        several, scenario, notes = len(manifest.scenarios) > 1, loaded.scenario, list(loaded.notes)
+        scenario, notes = loaded.scenario, list(loaded.notes)
         models = loaded.references | loaded.winners
         inputs = AuditInputs.of(scenario, loaded.seed, {name: model.serialise() for name, model in models.items()})
         training = scenario.training if isinstance(scenario, OneShot) else None
@@ -74,10 +73,10 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
             notes.append("U-LiRA needs test images of the forgotten images' classes." if training else _NO_RECIPE)
         shadows = request.shadows if training and len(inputs.unseen) else 0
         winners = {name: _winner(folder, results, entry, name) for name in loaded.winners if shadows}
-        target = folder.audit / file_name(entry.label) if several else folder.audit
+        target = folder.audit / file_name(entry.label) if len(manifest.scenarios) > 1 else folder.audit
         context = AuditContext({}, folder, ReferenceCache(folder.audit), manifest.id, inputs)
         queue = AuditQueue(context, training, winners, shadows, request.relearn_epochs)
-        title = f"{manifest.name}, {entry.label}" if several else manifest.name
+        title = scenario_title(manifest, entry)
         counts = f"{len(inputs.forget):,} forgotten and {len(inputs.unseen):,} unseen images"
         logger.info("%s: seed %d, with %s", title, loaded.seed, counts)
         if queue.jobs:
@@ -86,43 +85,37 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
                 executor.run(queue, lease)
         test = ImageSet.on(runtime.device, scenario.dataset.test)
         findings = Findings.of(queue, models, test, scenario.dataset.class_names)
-        cells = pd.DataFrame(
-            {name: [_cell(name, value) for value in column] for name, column in findings.models.items()}
-        )
-        facts = {"title": title, "counts": counts, "seed": loaded.seed, "notes": notes, "columns": COLUMNS}
-        page = environment().get_template("audit.html.jinja").render(findings=findings, cells=cells, **facts)
+        cells = findings.models.apply(lambda column: [_cell(column.name, value) for value in column])
+        values = {"title": title, "counts": counts, "seed": loaded.seed, "notes": notes, "columns": COLUMNS}
         target.write("audit.csv", to_csv(findings.models.assign(format_version=FORMAT_VERSION)))
         target.write("files.csv", to_csv(findings.files))
-        target.write(_PAGE, page.encode())
-        logger.info(
-            "\n".join([cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes)])
-        )
+        target.write(_PAGE, render_template("audit.html.jinja", findings=findings, cells=cells, **values))
+        lines = [cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes)]
+        logger.info("\n".join(lines))
         logger.info("This is approximate unlearning. An attack that fails is evidence, not a guarantee.")
         logger.info("Page: %s", display_path(target.path(_PAGE)))
 
 
-def _winner(
-    folder: SweepFolder, results: SweepResults, entry: ScenarioEntry, label: str
-) -> tuple[MethodType, dict[str, Value]]:
-    """A user's own method comes from the copy beside its export, which is the code that ran."""
+def _winner(folder: SweepFolder, results: SweepResults, entry: ScenarioEntry, label: str) -> Winner:
+    """Return a winner's type and options. A user's method is loaded from the copy in `best/`, which is what ran."""
     winner = results.winner(entry.key, label)
     assert winner is not None
     run = winner.runs[0]
     export = (folder.best if entry.label == ONLY_SCENARIO else folder.best / file_name(entry.label)) / file_name(label)
     try:
-        with tempfile.TemporaryDirectory() as place:
+        with tempfile.TemporaryDirectory() as scratch:
             for name in (name for name in export.files() if name.endswith(".py")):
-                Folder(place).write(name, export.read(name))
-            kind = MethodType.named(run.type, SCENARIO_TYPES[entry.settings["type"]].method_base, [Path(place)])
+                Folder(scratch).write(name, export.read(name))
+            method = MethodType.named(run.type, SCENARIO_TYPES[entry.settings["type"]].method_base, [Path(scratch)])
     except BadValue as error:
         raise InputError(f"the code of {label} is not in best/ ({error}). Run the sweep again to export it.") from error
-    if kind.code != run.code:
+    if method.code != run.code:
         raise InputError(f"the code of {label} has changed since it ran. Run the sweep again to export it.")
-    return kind, run.params
+    return method, run.params
 
 
 def _executor(manifest: Manifest, request: AuditRequest) -> Executor:
-    """Use the sweep's `resources`, or the default sizes if those do not fit this machine."""
+    """Return an executor for the sweep's `resources`, or for the default sizes if those do not fit this machine."""
     stored = (manifest.resources or {}) | {"workers_per_trial": 1}
     raw = RawConfig({"resources": dict(stored)}, "the audit").apply(request.set)
     with raw.with_source_location():

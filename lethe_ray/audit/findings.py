@@ -1,4 +1,4 @@
-"""The audit's tables, and what they show in sentences."""
+"""Computes the audit's tables, and sums them up in sentences."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,15 +25,17 @@ COLUMNS = {
     },
     "shadows": "How many shadow models it learned from.",
     "forget_acc": "Accuracy on the forgotten images, in percent.",
-    "relearned_acc": "The same after fine-tuning on the retained images alone, at the rate that brings back most.",
+    "relearned_acc": "The same after fine-tuning on retained images alone, at the learning rate that restores most.",
     "relearned_unseen_acc": "That fine-tuned model's accuracy on unseen images of the same classes.",
-    "relearning_rate": "That rate.",
+    "relearning_rate": "The learning rate of that fine-tuning.",
     "percentile": "The share of unseen images of its class that a forgotten one is ahead of, on average. Aim for 0.5.",
 }
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The audit's results: a row for each model, a row for each model and forgotten image, and a summary."""
+
     models: pd.DataFrame
     files: pd.DataFrame
     sentences: list[str]
@@ -47,26 +49,26 @@ class Findings:
         rows, files = [], []
         for name, model in models.items():
             logits = predict(model, candidates)
-            own = lira.margins(logits, candidates.labels)
+            margins = lira.margins(logits, candidates.labels)
             row: dict[str, Any] = {"model": name}
             row["forget_acc"] = Predictions.of(logits[:count], candidates.labels[:count]).accuracy
-            scores = pd.DataFrame({"model": name, "image": [inputs.images.ids[one] for one in inputs.forget]})
-            scores["class"], scores["confidence"] = [names[label] for label in labels], expit(own[:count])
+            scores = pd.DataFrame({"model": name, "image": [inputs.images.ids[index] for index in inputs.forget]})
+            scores["class"], scores["confidence"] = [names[label] for label in labels], expit(margins[:count])
             if len(alike):
                 others = lira.margins(predict(model, alike), alike.labels)
-                scores["percentile"] = lira.percentiles(own[:count], labels, others, alike.labels.cpu().numpy())
+                scores["percentile"] = lira.percentiles(margins[:count], labels, others, alike.labels.cpu().numpy())
                 row["percentile"] = scores["percentile"].mean()
             # Retrain never saw the images, so the attack that finds them in the Original should fail on it.
             if len(shadows := queue.shadow_margins(name if name in queue.methods else ORIGINAL)) >= LEAST_SHADOWS:
-                members = np.array([lira.memberships(number, len(own), inputs.seed) for number in shadows])
-                ratios = lira.log_ratios(own, np.array(list(shadows.values())), members)
-                success = lira.Success.of(ratios, np.arange(len(own)) < count)
+                members = np.array([lira.memberships(number, len(margins), inputs.seed) for number in shadows])
+                ratios = lira.log_ratios(margins, np.array(list(shadows.values())), members)
+                success = lira.Success.of(ratios, np.arange(len(margins)) < count)
                 row |= {"auc": success.auc, "shadows": len(shadows)}
                 row |= {f"tpr_at_{rate:g}": found for rate, found in success.true_positive_rates.items()}
                 scores["membership"] = expit(ratios[:count])
             if relearned := queue.relearned(name):
-                row["relearning_rate"] = rate = max(relearned, key=lambda rate: relearned[rate][0])
-                row |= dict(zip(("relearned_acc", "relearned_unseen_acc"), relearned[rate], strict=False))
+                row["relearning_rate"] = lr = max(relearned, key=lambda lr: relearned[lr][0])
+                row |= dict(zip(("relearned_acc", "relearned_unseen_acc"), relearned[lr], strict=False))
             rows.append(row)
             files.append(scores)
         table = pd.DataFrame(rows, columns=["model", *(name for name in COLUMNS if any(name in row for row in rows))])

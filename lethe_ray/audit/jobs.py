@@ -29,19 +29,21 @@ from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 from lethe_ray.tuning.jobs import Job, JobContext
 
-RELEARNING_RATES = 1e-5, 1e-4, 1e-3
+RELEARNING_LRS = 1e-5, 1e-4, 1e-3
+Winner = tuple[MethodType, dict[str, Value]]
+"""The type and the options of a method's best trial."""
 
 
 @dataclass(frozen=True)
 class AuditInputs:
-    """What every job needs: one pool, with the scenario's training images and then the unseen ones."""
+    """The inputs of every audit job. `images` holds the scenario's training images, followed by the unseen ones."""
 
     key: str
     seed: int
     images: Images
     forget: Integers
     unseen: Integers
-    """Test images of the forget set's classes, and as many of each class as it has, as far as there are."""
+    """The indices of test images that match the forget set's class counts, as far as the test set has enough."""
     retain: Integers
     validation: Integers | None
     factory: ModelFactory
@@ -52,18 +54,20 @@ class AuditInputs:
     @classmethod
     def of(cls, scenario: UnlearningScenario, seed: int, weights: dict[str, bytes]) -> "AuditInputs":
         train, test, partition = scenario.dataset.train, scenario.dataset.test, scenario.partition
-        forget, draw = partition.forget(seed), np.random.RandomState(derive_seed(seed, "audit"))
+        forget, rng = partition.forget(seed), np.random.RandomState(derive_seed(seed, "audit"))
         classes = zip(*np.unique(train.labels[forget], return_counts=True), strict=True)
-        alike = np.concatenate([draw.permutation(np.flatnonzero(test.labels == one))[:count] for one, count in classes])
+        alike = np.concatenate(
+            [rng.permutation(np.flatnonzero(test.labels == label))[:size] for label, size in classes]
+        )
         pixels = cache.allocate((len(train.labels) + len(alike), *train.pixels.shape[1:]))
         np.concatenate([train.pixels, test.pixels[alike]], out=pixels)
-        ids = train.ids + [test.ids[row] for row in alike]
+        ids = train.ids + [test.ids[index] for index in alike]
         images = Images(pixels, np.concatenate([train.labels, test.labels[alike]]), ids)
         unseen = np.arange(len(train.labels), len(pixels))
         validation = None if partition.whole_classes else partition.judged_validation
         key, retain = digest([scenario.key, seed, "audit"]), partition.retain(seed)
-        rows = forget, unseen, retain, validation
-        return cls(key, seed, images, *rows, scenario.factory, scenario.augment, weights, scenario.precision)
+        indices = forget, unseen, retain, validation
+        return cls(key, seed, images, *indices, scenario.factory, scenario.augment, weights, scenario.precision)
 
     @property
     def candidates(self) -> Integers:
@@ -76,14 +80,14 @@ class AuditInputs:
         return [(self.factory.build(), self.factory.input_shape)]
 
 
-class _Piece(VersionedModel):
+class _Measurement(VersionedModel):
     values: list[float]
 
 
-def load_piece(folder: SweepFolder, name: str) -> list[float] | None:
+def load_measurement(folder: SweepFolder, name: str) -> list[float] | None:
     """Return what a job stored for one model. The list is empty if the training diverged."""
     with suppress(FileNotFoundError, CorruptFileError):
-        return _Piece.load(folder.audit / "pieces", name).values
+        return _Measurement.load(folder.audit / "pieces", name).values
     return None
 
 
@@ -97,8 +101,9 @@ class AuditContext(JobContext):
 
 @dataclass(frozen=True)
 class AuditJob(Job):
+    """A job that measures some models. `files` gives the name of each model's result file."""
+
     files: dict[str, str]
-    """For each model that it measures, the name under which the result is stored."""
 
     @property
     def id(self) -> str:
@@ -113,19 +118,19 @@ class AuditJob(Job):
         # One job trains several models, which one checkpoint cannot hold.
         values = self.measure(context.inputs, WorkerRuntime(runtime.device, speed=runtime.speed, cache=runtime.cache))
         for model, name in self.files.items():
-            _Piece(values=values.get(model, [])).save(context.folder.audit / "pieces", name)
+            _Measurement(values=values.get(model, [])).save(context.folder.audit / "pieces", name)
 
     def is_stored(self, context: JobContext) -> bool:
-        return all(load_piece(context.folder, name) is not None for name in self.files.values())
+        return all(load_measurement(context.folder, name) is not None for name in self.files.values())
 
 
 @dataclass(frozen=True)
 class Shadow(AuditJob):
-    """Learns the retain set and half of the candidates. Each method then makes a copy of it forget that half."""
+    """A shadow model. It trains on the retain set and half of the candidates, and each method unlearns that half."""
 
     number: int
     training: ReferenceRecipe
-    methods: dict[str, tuple[MethodType, dict[str, Value]]]
+    methods: dict[str, Winner]
 
     @property
     def title(self) -> str:
@@ -148,39 +153,37 @@ class Shadow(AuditJob):
             observe(ORIGINAL, base)
         except Diverged:
             return values
-        for name, (kind, params) in self.methods.items():
-            method, model = kind.load().parse(params), inputs.factory.restore(base.serialise()).to(device)
+        for name, (method_type, params) in self.methods.items():
+            method, model = method_type.load().parse(params), inputs.factory.restore(base.serialise()).to(device)
             assert isinstance(method, OneShotMethod)
             unseen = None if inputs.validation is None else pool[inputs.validation]
             context = OneShotContext(derive_seed(seed, "method"), runtime, augment=inputs.augment, unseen=unseen)
-            try:
+            with suppress(Diverged):
                 apply_method(method, model, forget, retain, context)
                 observe(name, inputs.factory.restore(model.serialise()).to(device))
-            except Diverged:
-                continue
         return values
 
 
 @dataclass(frozen=True)
 class Relearning(AuditJob):
-    """Fine-tunes on the retain set alone (Siddiqui et al., 2025). What comes back was hidden, and not forgotten."""
+    """Fine-tuning on the retain set alone (Siddiqui et al., 2025). Accuracy that returns was never forgotten."""
 
     model: str
-    rate: float
+    lr: float
     relearn_epochs: int
 
     @property
     def title(self) -> str:
-        return f"relearning from {self.model} at {self.rate:g}"
+        return f"relearning from {self.model} at {self.lr:g}"
 
     def measure(self, inputs: AuditInputs, runtime: WorkerRuntime) -> dict[str, list[float]]:
-        """The accuracy on the forget set, and on the unseen images if there are any."""
+        """Return the accuracy on the forget set, and on the unseen images if there are any."""
         pool, model = inputs.pool(runtime), inputs.factory.restore(inputs.weights[self.model]).to(runtime.device)
-        recipe = Recipe(optimizer="adamw", schedule="cosine", lr=self.rate, epochs=self.relearn_epochs, batch_size=32)
+        recipe = Recipe(optimizer="adamw", schedule="cosine", lr=self.lr, epochs=self.relearn_epochs, batch_size=32)
         context = Context(derive_seed(inputs.seed, "relearning"), runtime, augment=inputs.augment)
         try:
             fit_images(model, pool[inputs.retain], recipe, context)
-            sets = [pool[rows] for rows in (inputs.forget, inputs.unseen) if len(rows)]
+            sets = [pool[indices] for indices in (inputs.forget, inputs.unseen) if len(indices)]
             return {self.model: [100 * accuracy(model, images) for images in sets]}
         except Diverged:
             return {}

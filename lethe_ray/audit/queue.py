@@ -3,15 +3,13 @@
 import hashlib
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from lethe_ray.audit.jobs import RELEARNING_RATES, AuditContext, Relearning, Shadow, load_piece
+from lethe_ray.audit.jobs import RELEARNING_LRS, AuditContext, Relearning, Shadow, Winner, load_measurement
 from lethe_ray.errors import SweepError, last_line
 from lethe_ray.evaluation.one_shot import ORIGINAL
-from lethe_ray.methods.method_type import MethodType
 from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import Value
 from lethe_ray.tuning.jobs import Job
 from lethe_ray.tuning.queue import JobQueue
 
@@ -20,36 +18,32 @@ logger = logging.getLogger(__name__)
 
 class AuditQueue(JobQueue):
     def __init__(
-        self,
-        context: AuditContext,
-        training: ReferenceRecipe | None,
-        methods: Mapping[str, tuple[MethodType, dict[str, Value]]],
-        shadows: int,
-        relearn_epochs: int,
+        self, context: AuditContext, recipe: ReferenceRecipe | None, methods: dict[str, Winner], count: int, epochs: int
     ) -> None:
+        """Queue the jobs for `count` shadow models and for relearning over `epochs`, unless they are stored."""
         super().__init__(context)
-        self.inputs, self.methods, self.shadows, self._epochs = context.inputs, methods, shadows, relearn_epochs
-        self._rates = RELEARNING_RATES if relearn_epochs else ()
+        self.inputs, self.methods, self.shadows, self._epochs = context.inputs, methods, count, epochs
+        self._lrs = RELEARNING_LRS if epochs else ()
         self._weights = {name: hashlib.sha256(weights).hexdigest() for name, weights in self.inputs.weights.items()}
         self._finished = 0
         self.jobs: list[Job] = []
         key, seed = self.inputs.key, self.inputs.seed
-        for number in range(shadows):
+        for number in range(count):
             files = {name: self._shadow_file(number, name) for name in (ORIGINAL, *methods)}
-            if training and (files := {name: file for name, file in files.items() if self._load(file) is None}):
-                lacking = {name: methods[name] for name in files if name != ORIGINAL}
-                self.jobs.append(Shadow(key, seed, files, number, training, lacking))
-        for name, rate in itertools.product(self._weights, self._rates):
-            if self._load(file := self._relearning_file(name, rate)) is None:
-                self.jobs.append(Relearning(key, seed, {name: file}, name, rate, relearn_epochs))
+            if recipe and (files := {name: file for name, file in files.items() if self._load(file) is None}):
+                missing = {name: methods[name] for name in files if name != ORIGINAL}
+                self.jobs.append(Shadow(key, seed, files, number, recipe, missing))
+        for name, lr in itertools.product(self._weights, self._lrs):
+            if self._load(file := self._relearning_file(name, lr)) is None:
+                self.jobs.append(Relearning(key, seed, {name: file}, name, lr, epochs))
 
     def shadow_margins(self, name: str) -> dict[int, list[float]]:
-        """Return them by shadow. A pair of which one diverged is left out, so that the halves stay even."""
+        """Return the margins by shadow number. If a shadow diverged, omit its pair too, so membership stays even."""
         found = [self._load(self._shadow_file(number, name)) or [] for number in range(self.shadows)]
         return {number: values for number, values in enumerate(found) if values and found[number ^ 1]}
 
     def relearned(self, name: str) -> dict[float, list[float]]:
-        return {rate: values for rate in self._rates if (values := self._load(self._relearning_file(name, rate)))}
+        return {lr: values for lr in self._lrs if (values := self._load(self._relearning_file(name, lr)))}
 
     def _pending(self) -> Iterator[Job]:
         return iter(self.jobs)
@@ -64,8 +58,8 @@ class AuditQueue(JobQueue):
         method = [self.methods[name][0].key, self.methods[name][1]] if name in self.methods else None
         return f"{digest([self.inputs.key, number, method])}.json"
 
-    def _relearning_file(self, name: str, rate: float) -> str:
-        return f"{digest([self.inputs.key, self._weights[name], rate, self._epochs])}.json"
+    def _relearning_file(self, name: str, lr: float) -> str:
+        return f"{digest([self.inputs.key, self._weights[name], lr, self._epochs])}.json"
 
     def _load(self, file: str) -> list[float] | None:
-        return load_piece(self.context.folder, file)
+        return load_measurement(self.context.folder, file)

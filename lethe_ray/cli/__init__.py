@@ -1,10 +1,12 @@
-"""The `lethe-ray` command."""
+"""The `lethe-ray` command: its flags, its help and its exit statuses."""
 
+import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from lethe_ray.cli.parser import build_parser
+from lethe_ray.cli import commands
 from lethe_ray.errors import InputError, SweepError
 from lethe_ray.report.console import logging_to, make_console
 
@@ -22,3 +24,68 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished runs are kept; the same command goes on from here.", file=sys.stderr)
         return 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lethe-ray", description="Finds the best way to make an image classifier forget data.", allow_abbrev=False
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+
+    def add(name: str, run: Callable[[argparse.Namespace], int], summary: str, epilog: str | None = None) -> Any:
+        command = subparsers.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        command.set_defaults(run=run)
+        return command
+
+    status = "exit status: 0 done, 1 a method has no usable trial or the run failed, 2 bad input, 130 interrupted"
+    sweep = add("sweep", commands.sweep, "run a sweep file, or resume or extend it", status)
+    sweep.add_argument("file", metavar="FILE", help="the sweep, in YAML")
+    replaces = "replace values, as in search.trials=50; the value is YAML, and null removes the key"
+    sweep.add_argument("--set", metavar="KEY=VALUE", help=replaces, **many)
+    sweep.add_argument("--storage", metavar="DIR_OR_URI", help="where results go, in place of the file's `storage`")
+    sweep.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster instead of starting one here")
+    sweep.add_argument("--dry-run", action="store_true", help="check and print the plan; download and train nothing")
+
+    report = add("report", commands.report, "write a sweep's tables, page and TensorBoard files again from its records")
+    report.add_argument("folder", metavar="DIR_OR_URI", help="the sweep's folder, such as runs/quickstart")
+
+    summary = "show what masking does to a one-shot sweep's models, and their attention and features before and after"
+    explain = add("explain", commands.explain, summary)
+    explain.add_argument("folder", metavar="DIR_OR_URI", help="the sweep's folder, such as runs/quickstart")
+    explain.add_argument("--scenario", metavar="LABEL", help="only these scenarios of a matrix", **many)
+    explain.add_argument("--method", metavar="LABEL", help="only these methods' winners", **many)
+    explain.add_argument("--ratios", type=float, metavar="R", help="mask ratios (default: 0.05 0.1 0.2 0.3)", **many)
+    explain.add_argument("--images", type=int, default=6, metavar="N", help="forget images to show (default: 6)")
+
+    summary = "make your own trained model forget a list of its training images"
+    status = "exit status: 0 a model is exported, 1 none is good enough or the run failed, 2 bad input, 130 interrupted"
+    unlearn = add("unlearn", commands.unlearn, summary, status)
+    unlearn.add_argument("--model", required=True, help="a timm or transformers folder, OWNER/NAME, or a timm name")
+    unlearn.add_argument("--checkpoint", metavar="FILE", help="the weights, if --model is a timm name")
+    unlearn.add_argument("--data", required=True, metavar="DIR", help="train/CLASS/..., with val/ or test/ or both")
+    unlearn.add_argument("--forget", required=True, metavar="FILE", help="the images to forget: lines, CSV or JSON")
+    unlearn.add_argument("--out", required=True, metavar="DIR", help="for the model, the report and the receipt")
+    unlearn.add_argument("--trials", type=int, default=8, metavar="N", help="for each method (default: 8)")
+    drop = "of accuracy on held-out images (default: 2)"
+    unlearn.add_argument("--max-accuracy-drop", type=float, default=2.0, metavar="POINTS", help=drop)
+    unlearn.add_argument("--set", metavar="KEY=VALUE", help="change the sweep, as in methods.salun=null", **many)
+    unlearn.add_argument("--dry-run", action="store_true", help="check everything and estimate the time; write nothing")
+
+    summary = "attack a sweep's winners with U-LiRA and with relearning, and score each forgotten image"
+    audit = add("audit", commands.audit, summary)
+    audit.add_argument("folder", metavar="DIR_OR_URI", help="a sweep's folder, or the --out of unlearn")
+    audit.add_argument("--shadows", type=int, default=16, metavar="N", help="even; 0 skips U-LiRA (default: 16)")
+    audit.add_argument("--relearn-epochs", type=int, default=2, metavar="N", help="0 skips relearning (default: 2)")
+    audit.add_argument("--scenario", metavar="LABEL", help="only these scenarios of a matrix", **many)
+    audit.add_argument("--method", metavar="LABEL", help="only these methods' winners", **many)
+    audit.add_argument("--set", metavar="KEY=VALUE", help="change resources, as in resources.runner=local", **many)
+    audit.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster instead of starting one here")
+
+    check = add("check", commands.check, "check that a method of your own keeps the rules on which a sweep relies")
+    check.add_argument("method", metavar="[DIR/]MODULE:CLASS", help="such as sweeps/own/neggrad:NegGradPlus")
+    check.add_argument("--set", metavar="OPTION=VALUE", help="options to try it with, as in epochs=2", **many)
+
+    examples = add("examples", commands.examples, "write the example sweep files")
+    examples.add_argument("folder", nargs="?", default="sweeps", metavar="DIR", help="where to (default: sweeps)")
+    return parser

@@ -1,4 +1,4 @@
-"""What each command does. Each returns its exit status, and imports only what it needs, so `--help` stays quick."""
+"""The commands. Each returns its exit status, and imports heavy modules late so that `--help` stays quick."""
 
 import os
 import shlex
@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lethe_ray.cli.examples import write_examples
 from lethe_ray.errors import BadValue, InputError, SweepError, one_line
 from lethe_ray.report.console import make_console
 from lethe_ray.storage import local_path
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.results import SweepResults, open_sweep
+
+_EXAMPLE_PATTERNS = "*.yaml", "paper/*.yaml", "own/*.yaml", "own/*.py"
 
 
 def sweep(options: Namespace) -> int:
@@ -42,9 +43,9 @@ def report(options: Namespace) -> int:
 
 def explain(options: Namespace) -> int:
     with _opened(options.folder, "cannot write the explanation ({}).") as opened:
-        from lethe_ray.explain.page import ExplainRequest, explain
+        from lethe_ray.explain.page import explain
 
-        explain(*opened, ExplainRequest(options.scenario, options.method, options.ratios, options.images))
+        explain(*opened, options.scenario, options.method, options.ratios, options.images)
     return 0
 
 
@@ -71,21 +72,36 @@ def check(options: Namespace) -> int:
     from lethe_ray.methods.method_type import MethodType
     from lethe_ray.scenarios.method_checks import findings
 
-    given, (folder, name), broken = RawConfig({}).apply(options.set), os.path.split(options.method), False
+    overrides, (folder, name), failed = RawConfig({}).apply(options.set), os.path.split(options.method), False
     try:
         method = MethodType.own(name.replace(".py:", ":"), [local_path(folder, Path.cwd())])
         with method.wrap_user_errors("failed on its options"):
-            for rule, problem in findings(method.load(), given.values):
+            for rule, problem in findings(method.load(), overrides.values):
                 print(f"FAILED  {rule}\n{textwrap.indent(problem, ' ' * 8)}" if problem else f"ok      {rule}")
-                broken |= bool(problem)
+                failed |= bool(problem)
     except BadValue as error:
         raise InputError(f"{options.method}: {error}") from error
-    return int(broken)
+    return int(failed)
 
 
 def examples(options: Namespace) -> int:
-    folder = Path(options.folder).expanduser()
-    print(*write_examples(folder), sep="\n")
+    """Copy the example sweeps to a folder, without overwriting any file."""
+    packaged = Path(__file__).parents[1] / "example_sweeps"
+    root = packaged if packaged.is_dir() else Path(__file__).parents[2] / "sweeps"
+    folder, lines = Path(options.folder).expanduser(), []
+    try:
+        for example in (file for pattern in _EXAMPLE_PATTERNS for file in sorted(root.glob(pattern))):
+            target = folder / example.relative_to(root)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                same = target.read_bytes() == example.read_bytes()
+                lines.append(f"Kept {target}, which {'is already there' if same else 'differs from the example'}")
+            else:
+                target.write_bytes(example.read_bytes())
+                lines.append(f"Wrote {target}")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder} ({error.strerror}). Name another folder.") from error
+    print(*lines, sep="\n")
     print(f"Start with: lethe-ray sweep {shlex.quote(str(folder / 'quickstart.yaml'))}")
     return 0
 

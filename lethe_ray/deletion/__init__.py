@@ -1,1 +1,1 @@
-"""A deletion request from end to end: its inputs, the run, the verdict and the receipt."""
+"""`lethe-ray unlearn`: checks a deletion request, runs its search, and writes the model and the receipt."""

@@ -1,4 +1,4 @@
-"""From the checks, through the sweep, to the model, the report and the receipt."""
+"""Runs a deletion request: first the checks, then the sweep, then the model, the report and the receipt."""
 
 import hashlib
 import logging
@@ -10,9 +10,8 @@ from statistics import fmean
 
 from lethe_ray.config.matrix import matrix_cells
 from lethe_ray.config.plan import Plan, Prepared
-from lethe_ray.deletion.out_folder import MODEL, RECEIPT, REPORT, OutFolder
+from lethe_ray.deletion.out_folder import MODEL, RECEIPT, REPORT, STATEMENT, ForgottenFile, OutFolder, Receipt
 from lethe_ray.deletion.preflight import Preflight
-from lethe_ray.deletion.receipt import STATEMENT, ForgottenFile, Receipt
 from lethe_ray.deletion.request import DeletionRequest
 from lethe_ray.deletion.verdict import Verdict
 from lethe_ray.errors import BadValue, SweepError, counted, one_line, under
@@ -21,7 +20,7 @@ from lethe_ray.executors.resources import Node, ResourcePlan
 from lethe_ray.methods.one_shot.masks import maskable_grid
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.options import check_paths
-from lethe_ray.report.html import environment
+from lethe_ray.report.html import render_template
 from lethe_ray.report.verdict import reference_warnings
 from lethe_ray.run import run_plan
 from lethe_ray.scenarios.base import InputCache
@@ -38,7 +37,7 @@ _START_SECONDS = 30
 
 
 def unlearn(request: DeletionRequest) -> bool:
-    """Carry out a request, and return whether a model was good enough to be handed over."""
+    """Carry out a request, and return whether a model was good enough to be exported."""
     out, inputs = OutFolder(request.folder), InputCache(download=True)
     with request.with_source_location(raw := request.scenario()):
         (cell,) = matrix_cells(raw, {})
@@ -55,38 +54,38 @@ def unlearn(request: DeletionRequest) -> bool:
     except BadValue:
         patches = None
     parameters = sum(array.size for array in scenario.factory.pretrained.values())
-    raw = request.sweep(parameters, patches, preflight.cores_a_job(int(Node.here().cpus)))
+    raw = request.sweep(parameters, patches, preflight.cores_per_job(int(Node.here().cpus)))
     plan = Plan.of(raw, cells=[replace(cell, raw=raw)])
     prepared = Prepared({cell.label: scenario}, list(dict.fromkeys((plan.check_methods(inputs) or []) + inputs.notes)))
     with raw.with_source_location():
         executor = executor_for(plan.settings.resources, None, dry_run=request.dry_run)
-    _announce(plan, scenario, inventory, preflight)
+    _log_estimate(plan, scenario, inventory, preflight)
     try:
         if not request.dry_run:
             out.write_sweep(raw)
         session, exports = run_plan(plan, prepared, executor, dry_run=request.dry_run)
-        return request.dry_run or _conclude(out, session, exports, scenario, inventory, inputs.notes)
+        return request.dry_run or _write_result(out, session, exports, scenario, inventory, inputs.notes)
     except OSError as error:
         raise SweepError(f"cannot write the result ({one_line(error)}). Run it again to go on from here.") from error
 
 
-def _announce(plan: Plan, scenario: Deletion, inventory: Inventory, preflight: Preflight) -> None:
-    """Log what was found, and about how long the search will take."""
+def _log_estimate(plan: Plan, scenario: Deletion, inventory: Inventory, preflight: Preflight) -> None:
+    """Log the image counts, the model's accuracy and the estimated duration of the search."""
     resource_plan = ResourcePlan.of(plan.settings.resources, [Node.here()])
     counts = (f"{len(getattr(inventory, part)):,} {part}" for part in ("forget", "retain", "validation", "test"))
     logger.info(f"Images: {', '.join(counts)}, in {len(inventory.labels):,} classes")
-    figures = "{retain:.1f}% on retained, {forget:.1f}% on listed and {test:.1f}% on validation images"
-    logger.info(f"The model scores {figures.format(**preflight.accuracy)} (up to 256 of each).")
-    runs = [(one.budget + 1, fmean(map(scenario.epochs, one.space.samples()))) for one in plan.method_specs]
-    at_once = 1 if resource_plan.runner == "local" else max(1, resource_plan.max_workers([Node.here()]))
-    workers = at_once * (1 if resource_plan.gpus else resource_plan.cpus)
+    accuracies = "{retain:.1f}% on retained, {forget:.1f}% on listed and {test:.1f}% on validation images"
+    logger.info(f"The model scores {accuracies.format(**preflight.accuracy)} (up to 256 of each).")
+    runs = [(spec.budget + 1, fmean(map(scenario.epochs, spec.space.samples()))) for spec in plan.method_specs]
+    parallel_jobs = 1 if resource_plan.runner == "local" else max(1, resource_plan.max_workers([Node.here()]))
+    workers = parallel_jobs * (1 if resource_plan.gpus else resource_plan.cpus)
     count, epochs = sum(count for count, _ in runs), sum(count * epochs for count, epochs in runs)
     start = _START_SECONDS * (1 + count / workers * (resource_plan.runner == "train"))
     minutes = (start + preflight.seconds(scenario, epochs, count + 2, workers)) / 60
     logger.info(f"The whole search should take about {counted(max(1, round(minutes)), 'minute')} on this machine.\n")
 
 
-def _conclude(
+def _write_result(
     out: OutFolder, session: Session, exports: Exports, scenario: Deletion, inventory: Inventory, notes: list[str]
 ) -> bool:
     results = session.scheduler.results
@@ -94,10 +93,14 @@ def _conclude(
     run = verdict.run
     warnings = [text[0].upper() + text[1:] for text in (*(run.caveats if run else ()), *dict.fromkeys(notes))]
     warnings = reference_warnings(results, results.manifest.scenarios[0].key) + warnings
+    forgotten = [
+        ForgottenFile(path=file.path, sha256=inventory.sha256[file.path], copy_of=inventory.copies.get(file.path))
+        for file in inventory.forget
+    ]
     if run is None:
         out.set_aside()
-        for unfit in ("best", "weights"):
-            out.search.root.remove_folder(unfit)
+        for name in ("best", "weights"):
+            out.search.root.remove_folder(name)
     elif not out.has_model_of(run.id):
         files = {name: out.search.best.read(path) for name, path in exports[run.id].items()}
         receipt = Receipt(
@@ -110,7 +113,7 @@ def _conclude(
                 for name, content in files.items()
                 if name in scenario.model.sha256 or not name.endswith(".json")
             },
-            forgotten=_forgotten(inventory),
+            forgotten=forgotten,
             never_trained_on=inventory.never_trained,
             forgotten_earlier=len(Ledger.beside(scenario.model.folder).files),
             method=run.method,
@@ -123,20 +126,12 @@ def _conclude(
             warnings=warnings,
         )
         out.set_aside()
-        out.hand_over(files, receipt)
-    page = environment().get_template("request.html.jinja")
-    facts = {"verdict": verdict, "warnings": warnings, "files": _forgotten(inventory), "manifest": results.manifest}
-    out.root.write(REPORT, page.render(**facts, statement=STATEMENT, ledger=LEDGER).encode())
+        out.write_model(files, receipt)
+    values = {"verdict": verdict, "warnings": warnings, "files": forgotten, "manifest": results.manifest}
+    out.root.write(REPORT, render_template("request.html.jinja", **values, statement=STATEMENT, ledger=LEDGER))
     logger.info("")
     for sentence in (*verdict.sentences, *(f"Note: {text}" for text in warnings), STATEMENT):
         logger.info(sentence)
     for title, name in (("Model", MODEL), ("Receipt", RECEIPT), ("Report", REPORT))[0 if run else 2 :]:
         logger.info(f"{title + ':':14}{display_path(out.root.path(name))}")
     return run is not None
-
-
-def _forgotten(inventory: Inventory) -> list[ForgottenFile]:
-    paths = (file.path for file in inventory.forget)
-    return [
-        ForgottenFile(path=path, sha256=inventory.sha256[path], copy_of=inventory.copies.get(path)) for path in paths
-    ]

@@ -1,4 +1,4 @@
-"""Before any training: whether the model fits the data, what a job needs, and about how long the search takes."""
+"""Checks before any training that the model fits the data, and measures a job's memory and speed."""
 
 import math
 import time
@@ -21,15 +21,15 @@ _SAMPLE = 256
 _PROBE_BATCH = 8
 _PROCESS_BYTES = 10**9
 _COPIES_OF_WEIGHTS = 10
-"""Gradients, the optimizer's state, a teacher, a snapshot and what is being saved."""
+"""This allows for gradients, the optimizer's state, a teacher, a snapshot and a checkpoint that is being saved."""
 
 
 @dataclass(frozen=True)
 class Preflight:
     accuracy: dict[str, float]
-    """In percent, on a sample of each part."""
-    seconds_an_image: float
-    """For a training step, on one thread or on the GPU."""
+    """The accuracy in percent on a sample of each part of the data."""
+    seconds_per_image: float
+    """The time of a training step divided by its batch size, on one thread or on the GPU."""
     job_bytes: int
 
     @classmethod
@@ -39,42 +39,41 @@ class Preflight:
         torch.manual_seed(0)
         samples = {part: parts[part].sample(_SAMPLE) for part in PARTS}
         try:
-            guesses = {part: predict(model, images).argmax(dim=1) for part, images in samples.items()}
+            predicted = {part: predict(model, images).argmax(dim=1) for part, images in samples.items()}
         except Diverged as error:
             raise InputError("the model's outputs on these images are not finite. Check its weights.") from error
-        _check_labels(guesses["retain"], samples["retain"].labels.cpu(), scenario.dataset.class_names)
-        accuracy = {part: 100 * _share(guesses[part] == samples[part].labels.cpu()) for part in PARTS}
+        _check_labels(predicted["retain"], samples["retain"].labels.cpu(), scenario.dataset.class_names)
+        accuracy = {part: 100 * _share(predicted[part] == samples[part].labels.cpu()) for part in PARTS}
         return cls(accuracy, *_probe(model, samples["retain"][:_PROBE_BATCH]))
 
-    def cores_a_job(self, cores: int) -> int:
-        """More than one where a job on every core would not fit in memory."""
+    def cores_per_job(self, cores: int) -> int:
+        """Return 1, or more if one job on every core would not fit in memory."""
         jobs = max(1, int(0.7 * psutil.virtual_memory().total // self.job_bytes))
         return 1 if torch.cuda.is_available() else math.ceil(cores / jobs)
 
     def seconds(self, scenario: Deletion, epochs: float, runs: int, workers: int) -> float:
-        """Inference costs about a third of a step. Each run ends with it, and each epoch has some for the curves."""
-        trained, judged = epochs * len(scenario.partition.trained), runs * len(scenario.dataset.train.labels)
-        watched = epochs * sum(
-            min(_SAMPLE, rows) for rows in (scenario.partition.forget_count, len(scenario.partition.validation))
-        )
-        return (trained + (judged + watched) / 3) * self.seconds_an_image / workers
+        """Estimate the search's duration. Inference, after each epoch and each run, costs a third of a step."""
+        trained, evaluated = epochs * len(scenario.partition.trained), runs * len(scenario.dataset.train.labels)
+        sizes = scenario.partition.forget_count, len(scenario.partition.validation)
+        monitored = epochs * sum(min(_SAMPLE, size) for size in sizes)
+        return (trained + (evaluated + monitored) / 3) * self.seconds_per_image / workers
 
 
-def _check_labels(guesses: Tensor, labels: Tensor, names: list[str]) -> None:
-    """Tuning with the wrong labels would teach the model other classes, and call that an improvement."""
+def _check_labels(predicted: Tensor, labels: Tensor, names: list[str]) -> None:
+    """Raise `InputError` if the labels do not fit the model. Fine-tuning on them would pass for an improvement."""
     advice = "List the folders in the model's order with --set 'scenario.labels=[...]', or check its preprocessing."
     # The mapping is learned on one half and tried on the other, so that chance alone gains nothing.
     mapping = torch.arange(len(names))
     for label in labels[::2].unique():
-        mapping[label] = guesses[::2][labels[::2] == label].mode().values
-    as_given, mapped = _share(guesses[1::2] == labels[1::2]), _share(guesses[1::2] == mapping[labels[1::2]])
+        mapping[label] = predicted[::2][labels[::2] == label].mode().values
+    as_given, mapped = _share(predicted[1::2] == labels[1::2]), _share(predicted[1::2] == mapping[labels[1::2]])
     if mapped > as_given + 0.1 and len(mapping.unique()) == len(names):
         folder = int((mapping != torch.arange(len(names))).nonzero()[0])
         raise InputError(
             f"the model's classes seem to be in another order: it calls the images of {names[folder]!a} "
             f"{names[int(mapping[folder])]!a}. {advice}"
         )
-    chance, right = 1 / len(labels.unique()), _share(guesses == labels)
+    chance, right = 1 / len(labels.unique()), _share(predicted == labels)
     if chance < 1 and right < chance + 2 * math.sqrt(chance * (1 - chance) / len(labels)):
         raise InputError(f"the model gets {right:.0%} of its training images right, no better than chance. {advice}")
 
@@ -84,25 +83,25 @@ def _share(hits: Tensor) -> float:
 
 
 def _probe(model: Classifier, images: ImageSet) -> tuple[float, int]:
-    """Times a step, and counts what it keeps for the backward pass."""
-    batch, kept, times = images.inputs(model.input_shape), [], []
+    """Time a training step, and return the seconds per image and the estimated bytes that a job needs."""
+    batch, saved, times = images.inputs(model.input_shape), [], []
 
     def count(tensor: Tensor) -> Tensor:
-        kept.append(0 if tensor.is_leaf or (tensor._base is not None and tensor._base.is_leaf) else tensor.nbytes)
+        saved.append(0 if tensor.is_leaf or (tensor._base is not None and tensor._base.is_leaf) else tensor.nbytes)
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         cross_entropy(model, batch).backward()
-    whole = images[torch.arange(BATCH_SIZE) % len(images)].inputs(model.input_shape) if sum(kept) < 2e8 else batch
+    timed = images[torch.arange(BATCH_SIZE) % len(images)].inputs(model.input_shape) if sum(saved) < 2e8 else batch
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         for _ in range(2):
             began = time.perf_counter()
-            loss = cross_entropy(model, whole)
+            loss = cross_entropy(model, timed)
             torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)[0].sum().item()
-            times.append((time.perf_counter() - began) / len(whole))
+            times.append((time.perf_counter() - began) / len(timed))
     finally:
         torch.set_num_threads(threads)
     weights = sum(parameter.nbytes for parameter in model.parameters())
-    return min(times), _PROCESS_BYTES + _COPIES_OF_WEIGHTS * weights + sum(kept) * BATCH_SIZE // len(batch)
+    return min(times), _PROCESS_BYTES + _COPIES_OF_WEIGHTS * weights + sum(saved) * BATCH_SIZE // len(batch)

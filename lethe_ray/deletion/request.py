@@ -16,7 +16,7 @@ from lethe_ray.storage.records import SweepFolder
 
 EPOCHS, BATCH_SIZE = 5, 32
 _LEAST_IMPROVEMENT = 0.01
-_OURS = ("name", "storage", "matrix", "scenario.type", "search.objectives", "seeds")
+_RESERVED_KEYS = ("name", "storage", "matrix", "scenario.type", "search.objectives", "seeds")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class DeletionRequest:
                 raise InputError(f"--{name} {getattr(self, name)!a}: give a path on this machine.")
         for assignment in self.set:
             key = assignment.partition("=")[0].strip()
-            if any(f"{key}.".startswith(f"{ours}.") or ours.startswith(f"{key}.") for ours in _OURS):
+            if any(f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}.") for fixed in _RESERVED_KEYS):
                 raise InputError(f"--set {key}: unlearn relies on it. To change it, use lethe-ray sweep on sweep.yaml.")
 
     @property
@@ -49,24 +49,24 @@ class DeletionRequest:
         return _path(self.out)
 
     def scenario(self) -> RawConfig:
-        """The sweep, before its methods are known."""
-        return self._raw_config({}, [one for one in self.set if one.strip().startswith("scenario.")])
+        """Return the sweep's config without its methods, which depend on the model."""
+        return self._raw_config({}, [text for text in self.set if text.strip().startswith("scenario.")])
 
     def sweep(self, parameters: int, patches: int | None, cores: int) -> RawConfig:
-        """`patches` is how many the model has that LetheViT can mask."""
-        # A rule of thumb: larger models bear smaller rates. A fine-tuned DINOv2-S already collapses at 1e-4.
-        top = min(2e-2, max(1e-4, 2000 / parameters))
-        rate, first = _rates(top / 30, top), _rates(top / 300, top / 3)
-        common = {"optimizer": "adamw", "schedule": "cosine", "epochs": EPOCHS, "batch_size": BATCH_SIZE, "lr": rate}
-        methods = {"ft": common, "salun": common, "ga_ft": common | {"ga_epochs": 1, "ga_lr": first}}
+        """Return the sweep's full config. `patches` is the number of patches that LetheViT can mask, if any."""
+        # A rule of thumb: larger models need a smaller lr. A fine-tuned DINOv2-S already collapses at 1e-4.
+        max_lr = min(2e-2, max(1e-4, 2000 / parameters))
+        lr, forget_lr = _lr_range(max_lr / 30, max_lr), _lr_range(max_lr / 300, max_lr / 3)
+        common = {"optimizer": "adamw", "schedule": "cosine", "epochs": EPOCHS, "batch_size": BATCH_SIZE, "lr": lr}
+        methods = {"ft": common, "salun": common, "ga_ft": common | {"ga_epochs": 1, "ga_lr": forget_lr}}
         if patches is not None and patches > 1:
             ratio = max(0.05, math.ceil(10_000 / patches) / 10_000)
-            methods["lethevit"] = common | {"cl_epochs": 1, "cl_lr": first, "mask_ratio": ratio}
+            methods["lethevit"] = common | {"cl_epochs": 1, "cl_lr": forget_lr, "mask_ratio": ratio}
         return self._raw_config({"methods": methods, "resources": {"cpus_per_trial": cores}}, self.set)
 
     @contextmanager
     def with_source_location(self, raw: RawConfig) -> Iterator[None]:
-        """Names the option that a bad value came from."""
+        """Re-raise a `BadValue` as an `InputError` that names the flag that the value came from."""
         options: dict[Key, str] = {
             ("scenario", "model", "checkpoint"): f"--checkpoint {self.checkpoint}",
             ("scenario", "model", "name"): f"--model {self.model}",
@@ -105,13 +105,12 @@ class DeletionRequest:
         if name.count("/") == 1 and not name.startswith((".", "/", "~", "local-dir:")) and not path.parent.is_dir():
             return f"hf-hub:{name}"
         if "/" in name:
-            raise InputError(
-                f"--model {name}: there is no such folder. For a model on the hub, write hf-hub:OWNER/NAME."
-            )
+            advice = "For a model on the hub, write hf-hub:OWNER/NAME."
+            raise InputError(f"--model {name}: there is no such folder. {advice}")
         return name
 
 
-def _rates(low: float, high: float) -> dict[str, float]:
+def _lr_range(low: float, high: float) -> dict[str, float]:
     return {"min": float(f"{low:.1g}"), "max": float(f"{high:.1g}"), "log": True}
 
 

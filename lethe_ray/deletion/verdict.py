@@ -1,4 +1,4 @@
-"""Picks the model to hand over from a finished deletion sweep, or says why there is none."""
+"""Picks the model to export from a finished deletion sweep, or says why there is none."""
 
 from dataclasses import dataclass
 
@@ -9,33 +9,31 @@ from lethe_ray.tuning.results import SweepResults
 
 @dataclass(frozen=True)
 class Verdict:
+    """The run to export, if any, with the original model's test metrics and an explanation."""
+
     before: Metrics
-    """Of the model as it came, on test."""
     run: Record | None
     sentences: list[str]
 
     @classmethod
     def of(cls, results: SweepResults) -> "Verdict":
-        """Validation ranks the methods' winners. Test can only strike one out."""
+        """Pick the winner that is best on validation. The test split can only reject a winner, and never ranks one."""
         manifest = results.manifest
         key = manifest.scenarios[0].key
         before = next((run.metrics for run in results.reference(key, ORIGINAL, "final")), {})
         winners = filter(None, (results.winner(key, method.label) for method in manifest.methods))
-        struck: list[str] = []
+        rejections: list[str] = []
         for winner in sorted(winners, key=lambda trial: trial.metrics["holdout_gap"]):
             run = winner.exported_run(manifest)
-            if run is not None and not _broken(run.metrics, manifest):
-                return cls(before, run, [*_success(run, before), *struck])
-            cause = (
-                f"has {manifest.format_metrics(run.metrics, _broken(run.metrics, manifest))}"
-                if run
-                else "diverged or failed"
-            )
-            struck.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
-        return cls(before, None, ["No model is exported.", *(struck or [_failure(results, key)])])
+            broken = _broken_limits(run.metrics, manifest) if run else []
+            if run and not broken:
+                return cls(before, run, [*_success(run, before), *rejections])
+            cause = f"has {manifest.format_metrics(run.metrics, broken)}" if run else "diverged or failed"
+            rejections.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
+        return cls(before, None, ["No model is exported.", *(rejections or [_failure(results, key)])])
 
 
-def _broken(metrics: Metrics, manifest: Manifest) -> list[str]:
+def _broken_limits(metrics: Metrics, manifest: Manifest) -> list[str]:
     return [name for name, limit in manifest.require.items() if limit.excess(metrics[name])]
 
 
@@ -53,18 +51,15 @@ def _failure(results: SweepResults, key: str) -> str:
     trials = results.usable(key)
     if not trials:
         return "Every trial diverged or failed. The search's report has the errors."
-    drops = [trial.metrics["accuracy_drop"] for trial in trials if _improves(trial.metrics, results.manifest)]
-    if not drops:
+    improved = [trial for trial in trials if "improvement" not in _broken_limits(trial.metrics, results.manifest)]
+    if not improved:
         gap = results.reference(key, ORIGINAL, "search")[0].metrics["holdout_gap"]
         return (
             f"No trial improves on doing nothing, which has holdout_gap {gap:.2f} on validation. Either the listed "
             "images already look like unseen ones to this test, or it takes more --trials."
         )
+    least_drop = min(trial.metrics["accuracy_drop"] for trial in improved)
     return (
         f"No trial that improves on doing nothing meets the limits. The least loss of accuracy among them is "
-        f"{min(drops):.2f} points. Raise --max-accuracy-drop or --trials; finished trials are kept."
+        f"{least_drop:.2f} points. Raise --max-accuracy-drop or --trials; finished trials are kept."
     )
-
-
-def _improves(metrics: Metrics, manifest: Manifest) -> bool:
-    return "improvement" not in _broken(metrics, manifest)

@@ -1,4 +1,4 @@
-"""The masking probe of LetheViT's Tables 1, 6 and 7, on the whole test and forget sets."""
+"""The masking probe of LetheViT's Tables 1, 6 and 7, on the unmasked test and forget sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
@@ -17,19 +17,19 @@ from lethe_ray.training.loop import outputs, predict
 from lethe_ray.training.recipe import INFERENCE_BATCH
 from lethe_ray.training.seeds import derive_seed
 
-Figures = dict[str, object]
+Row = dict[str, object]
 
 
-def probe(model: Classifier, parts: Mapping[str, ImageSet], ratios: Sequence[float], seed: int) -> Iterator[Figures]:
-    """A row without a mask, then one for each fill and ratio. The model's own attention chooses the patches.
+def probe(model: Classifier, parts: Mapping[str, ImageSet], ratios: Sequence[float], seed: int) -> Iterator[Row]:
+    """Yield a row without a mask, then one for each fill and ratio. The model's own attention chooses the patches.
 
     The paper does not say whether its attacker learns from masked test images, so `mia` is that of the sweep's attacker
     and `mia_refitted` that of one which does. `mia_test` is the control: what the mask does to images of the test set.
     """
-    whole = {part: Predictions.of(predict(model, images), images.labels) for part, images in parts.items()}
-    attack = Attack(whole["retain"].confidence, whole["test"].confidence, derive_seed(seed, "attack"))
+    unmasked = {part: Predictions.of(predict(model, images), images.labels) for part, images in parts.items()}
+    attack = Attack(unmasked["retain"].confidence, unmasked["test"].confidence, derive_seed(seed, "attack"))
 
-    def figures(forget: Predictions, test: Predictions, refitted: Attack) -> Figures:
+    def metrics(forget: Predictions, test: Predictions, refitted: Attack) -> Row:
         return {
             "test_acc": test.accuracy,
             "forget_acc": forget.accuracy,
@@ -38,15 +38,15 @@ def probe(model: Classifier, parts: Mapping[str, ImageSet], ratios: Sequence[flo
             "mia_refitted": percent(refitted.calls_unseen(forget.confidence)),
         }
 
-    yield {"fill": "none", "ratio": 0.0, "patches": 0} | figures(whole["forget"], whole["test"], attack)
+    yield {"fill": "none", "ratio": 0.0, "patches": 0} | metrics(unmasked["forget"], unmasked["test"], attack)
     scores = {part: patch_scores(model, parts[part]) for part in ("forget", "test")}
     for fill in get_args(FillName):
         for ratio in ratios:
             count = share_of(ratio, scores["test"].shape[1])
             torch.manual_seed(derive_seed(seed, "probe", count))
             forget, test = (_masked(model, parts[part], choose_patches(scores[part], count), fill) for part in scores)
-            refitted = Attack(whole["retain"].confidence, test.confidence, derive_seed(seed, "attack"))
-            yield {"fill": fill, "ratio": ratio, "patches": count} | figures(forget, test, refitted)
+            refitted = Attack(unmasked["retain"].confidence, test.confidence, derive_seed(seed, "attack"))
+            yield {"fill": fill, "ratio": ratio, "patches": count} | metrics(forget, test, refitted)
 
 
 @torch.no_grad()

@@ -29,7 +29,7 @@ def logging_to(console: Console) -> Iterator[Console]:
     """Print the package's messages on this console, in place of an earlier one and of the root logger's handlers."""
     package = logging.getLogger("lethe_ray")
     handlers, level, propagate = package.handlers, package.level, package.propagate
-    package.handlers = [one for one in handlers if not isinstance(one, _ConsoleHandler)] + [_ConsoleHandler(console)]
+    package.handlers = [old for old in handlers if not isinstance(old, _ConsoleHandler)] + [_ConsoleHandler(console)]
     package.setLevel(level or logging.INFO)
     package.propagate = False
     try:
@@ -41,7 +41,7 @@ def logging_to(console: Console) -> Iterator[Console]:
 
 @contextmanager
 def logging_to_stderr() -> Iterator[Console]:
-    """Print on a copy of standard error, which stays with the user while the original is redirected to Ray's log."""
+    """Log to a copy of standard error, which still reaches the user while the original goes to Ray's log."""
     with ExitStack() as stack:
         stream: IO[str] = sys.stderr
         with suppress(OSError, ValueError):  # a notebook's stream has no descriptor, and is unaffected anyway

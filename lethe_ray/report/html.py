@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no other file and no network."""
+"""Renders the HTML templates. `report.html` is one page that needs no other file and no network."""
 
 import base64
 import json
@@ -17,33 +17,30 @@ from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.results import SweepResults, front_of
 
 
-def environment() -> jinja2.Environment:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("lethe_ray.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
+def render_template(name: str, **values: object) -> bytes:
+    loader = jinja2.PackageLoader("lethe_ray.report", ".")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return pages
+    pages.filters["settings"] = settings_text
+    pages.filters["plain"] = lambda value: json.dumps(value, ensure_ascii=False).replace('"', "")
+    pages.filters["split_at_bracket"] = lambda cell: re.split(r" (?=[(\[])", cell, maxsplit=1)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and not sorted, since options have an order
+    return pages.get_template(name).render(values).encode()
 
 
 def render(results: SweepResults, folder: SweepFolder) -> bytes:
     manifest = results.manifest
-    pages = environment()
-    pages.filters["settings"] = lambda trial: settings_text(trial, manifest)
-    pages.filters["plain"] = lambda value: json.dumps(value, ensure_ascii=False).replace('"', "")
-    pages.filters["split_at_bracket"] = lambda cell: re.split(r" (?=[(\[])", cell, maxsplit=1)
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and not sorted, since options have an order
     sections = [
         {
             "entry": entry,
             "verdict": verdict(results, entry.key),
-            "lines": (lines := summary_rows(results, entry.key)),
+            "summary": (summary := summary_rows(results, entry.key)),
             "tables": paper_tables(results, entry),
-            "efficiency": efficiency(lines, manifest),
+            "efficiency": efficiency(summary, manifest),
             "front": front_of(results.usable(entry.key), manifest.objectives),
-            "sheets": sheets(lines),
+            "sheets": sheets(summary),
         }
         for entry in manifest.scenarios
     ]
-    page = pages.get_template("report.html.jinja")
     view = {"assets": assets, "data": view_data(results, folder)}
-    return page.render(manifest=manifest, score=score_of(manifest), sections=sections, **view).encode()
+    return render_template("report.html.jinja", manifest=manifest, score=score_of(manifest), sections=sections, **view)

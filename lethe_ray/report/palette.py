@@ -3,15 +3,8 @@
 from typing import NamedTuple
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
-_MARKERS = (
-    ("o", "circle"),
-    ("s", "square"),
-    ("^", "triangle"),
-    ("D", "diamond"),
-    ("v", "inverted_triangle"),
-    ("h", "hex"),
-    ("P", "plus"),
-)
+_MATPLOTLIB_MARKERS = ("o", "s", "^", "D", "v", "h", "P")
+_BOKEH_MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle", "hex", "plus")
 
 
 class Style(NamedTuple):
@@ -22,4 +15,4 @@ class Style(NamedTuple):
 
 def style_of(index: int) -> Style:
     """Return the style of the method at this index in the manifest."""
-    return Style(_COLOURS[index % len(_COLOURS)], *_MARKERS[index % len(_MARKERS)])
+    return Style(*(cycle[index % len(cycle)] for cycle in (_COLOURS, _MATPLOTLIB_MARKERS, _BOKEH_MARKERS)))

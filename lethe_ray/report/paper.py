@@ -1,66 +1,79 @@
-"""The summary in the layout of the LetheViT paper's tables, before any markup."""
+"""Lays out the summary as the LetheViT paper's tables, and writes them as Markdown and LaTeX with all text escaped."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lethe_ray.report.ranking import CONFIDENCE, Difference, Ranking
-from lethe_ray.report.tables import SummaryRow, summary_rows
+from lethe_ray.report.tables import SummaryRow, scenario_title, summary_rows
 from lethe_ray.report.verdict import basis
 from lethe_ray.storage.records import Manifest, ScenarioEntry
 from lethe_ray.tuning.results import SweepResults
 
+# An underscore inside a word means nothing. A colon, an at sign or "www." could start a link.
+_MARKDOWN = re.compile(r"[\\`*<>|&$~#!@]|\](?=[(\[])|:(?! )|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
+_LATEX = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    # LaTeX would read the next two as arguments of a row's end, and the last two would form ligatures.
+    "[": "{[}",
+    "*": "{*}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+}
+
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     name: str
     cells: list[str]
-    reference: bool = False
-    leading: bool = False
-    """It is the best method, or ties with it."""
+    reference: bool
+    leading: bool
+    """Whether this is the best method or ties with it."""
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     columns: list[tuple[str, str]]
-    """Each one's name and its target."""
-    rows: list[Row]
+    """The name and the target of each column."""
+    rows: list[TableRow]
     caption: str
 
 
 def paper_tables(results: SweepResults, entry: ScenarioEntry) -> list[Table]:
     manifest = results.manifest
-    lines = summary_rows(results, entry.key)
+    summary = summary_rows(results, entry.key)
     groups: dict[str, list[str]] = {}
     for name, metric in manifest.metrics.items():
-        if metric.table and any(name in line.means for line in lines):
+        if metric.table and any(name in row.means for row in summary):
             groups.setdefault(metric.table, []).append(name)
-    tables = [_main_table(lines, manifest)]
+    tables = [_main_table(summary, manifest)]
     for title, names in groups.items():
-        rows = [_row(line, _cells(line, None, manifest, names)) for line in lines]
+        rows = [_table_row(row, None, manifest, names) for row in summary]
         tables.append(Table(title, _columns(manifest, names), rows, basis(manifest)))
     return tables
 
 
-def _main_table(lines: Sequence[SummaryRow], manifest: Manifest) -> Table:
-    ranking = Ranking(lines, manifest)
+def _main_table(summary: Sequence[SummaryRow], manifest: Manifest) -> Table:
+    ranking = Ranking(summary, manifest)
     shown = [name for name, metric in manifest.metrics.items() if metric.headline or name == ranking.metric]
-    target = next((line for line in lines if line.method == manifest.roles.target), None)
+    target = next((row for row in summary if row.method == manifest.roles.target), None)
     compared = len(ranking.order) > 1
     tied = ranking.methods("tie") if compared else []
-    rows = [
-        _row(
-            line,
-            _cells(line, target, manifest, shown) + [_against_best(line.method, ranking, manifest)] * compared,
-            leading=line.method in tied,
-        )
-        for line in lines
-    ]
+    rows = [_table_row(row, target, manifest, shown, leading=row.method in tied) for row in summary]
     columns, caption = _columns(manifest, shown), [basis(manifest)]
     if target and any(manifest.metrics[name].aim == "match" for name in shown):
         caption.append(f"In round brackets: the distance from {target.method}, averaged over the seeds.")
     if compared:
-        interval = f"{CONFIDENCE:.0%} interval" if lines[0].expected > 1 else "one seed"
+        for row, table_row in zip(summary, rows, strict=True):
+            table_row.cells.append(_against_best(row.method, ranking, manifest))
+        interval = f"{CONFIDENCE:.0%} interval" if summary[0].expected > 1 else "one seed"
         columns.append((f"{manifest.metrics[ranking.metric].short or ranking.metric} against the best", interval))
         caption += ["The best method and those that tie with it are bold.", ranking.rule]
         if ranking.methods("unclear"):
@@ -74,20 +87,18 @@ def _columns(manifest: Manifest, names: Sequence[str]) -> list[tuple[str, str]]:
     return [(metrics[name].short or name, words[metrics[name].aim or manifest.objectives.get(name)]) for name in names]
 
 
-def _row(line: SummaryRow, cells: list[str], *, leading: bool = False) -> Row:
-    status = "" if line.status == "ok" else f" ({line.status.replace('_', ' ')})"
-    return Row(line.method + status, cells, line.trials is None, leading)
-
-
-def _cells(line: SummaryRow, target: SummaryRow | None, manifest: Manifest, names: Sequence[str]) -> list[str]:
+def _table_row(
+    row: SummaryRow, target: SummaryRow | None, manifest: Manifest, names: Sequence[str], *, leading: bool = False
+) -> TableRow:
     cells = []
     for name in names:
         metric = manifest.metrics[name]
-        cell = line.cell(name, metric)
-        if cell and metric.aim == "match" and target and target is not line and line.status == target.status == "ok":
-            cell += f" ({metric.text(Difference.of(line, target, name).distance)})"
+        cell = row.cell(name, metric)
+        if cell and metric.aim == "match" and target and target is not row and row.status == target.status == "ok":
+            cell += f" ({metric.text(Difference.of(row, target, name).distance)})"
         cells.append(cell)
-    return cells
+    status = "" if row.status == "ok" else f" ({row.status.replace('_', ' ')})"
+    return TableRow(row.method + status, cells, row.trials is None, leading)
 
 
 def _against_best(name: str, ranking: Ranking, manifest: Manifest) -> str:
@@ -98,3 +109,56 @@ def _against_best(name: str, ranking: Ranking, manifest: Manifest) -> str:
     if (margin := difference.margin) is not None:
         text += f" [{difference.mean - margin:+z.{decimals}f}, {difference.mean + margin:+z.{decimals}f}]"
     return text if (outcome := ranking.outcome(name)) == "apart" else f"{text} {outcome}"
+
+
+def markdown(results: SweepResults) -> bytes:
+    parts: list[str] = []
+    for title, table in _titled(results):
+        header = ["Method", *(f"{name} ({target})" if target else name for name, target in table.columns)]
+        rows = [[markdown_text(name) for name in header], ["---", *["---:"] * len(table.columns)]]
+        rows += [_cells(row, markdown_text, "**{}**") for row in table.rows]
+        body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        parts += filter(None, [f"## {markdown_text(title)}", body, markdown_text(table.caption)])
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def latex(results: SweepResults) -> bytes:
+    lines = [r"% Needs \usepackage{booktabs, adjustbox}."]
+    for title, table in _titled(results):
+        names, targets = (["", *map(latex_text, texts)] for texts in zip(*table.columns, strict=True))
+        lines += ["", r"\begin{table}", r"\centering", f"\\caption{{{latex_text(f'{title}. {table.caption}')}}}"]
+        lines += [r"\begin{adjustbox}{max width=\linewidth}", f"\\begin{{tabular}}{{l{'r' * len(table.columns)}}}"]
+        lines += [r"\toprule", _latex_row(["Method", *names[1:]]), _latex_row(targets)]
+        for reference in (True, False):
+            rows = [_cells(row, latex_text, r"\textbf{{{}}}") for row in table.rows if row.reference == reference]
+            lines += [r"\midrule", *map(_latex_row, rows)]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"]
+    return ("\n".join(lines) + "\n").encode()
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(lambda found: f"\\{found[0]}", _one_line(text))
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(letter, letter) for letter in _one_line(text)))
+
+
+def _titled(results: SweepResults) -> Iterator[tuple[str, Table]]:
+    for entry in results.manifest.scenarios:
+        for table in paper_tables(results, entry):
+            yield f"{scenario_title(results.manifest, entry)}: {table.title}", table
+
+
+def _cells(row: TableRow, escape: Callable[[str], str], bold: str) -> list[str]:
+    name = escape(row.name)
+    return [bold.format(name) if row.leading else name, *map(escape, row.cells)]
+
+
+def _latex_row(cells: list[str]) -> str:
+    # booktabs would read a round bracket after a rule as an argument too.
+    return "{}" * cells[0].startswith("(") + " & ".join(cells) + r" \\"
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text).strip()

@@ -1,4 +1,4 @@
-"""The plan in words, as it is printed before a sweep and by `--dry-run`."""
+"""Describes a sweep's plan. The text is logged before the sweep starts, and by `--dry-run`."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def preview(session: Session) -> list[str]:
 
 def _describe(session: Session) -> list[str]:
     plan, search = session.plan, session.plan.settings.search
-    objectives = ", ".join(f"{name} ({way})" for name, way in plan.objectives.items())
+    objectives = ", ".join(f"{name} ({direction})" for name, direction in plan.objectives.items())
     seeds = ", ".join(f"{phase} seeds {listed}" for phase, listed in plan.seeds.items())
     lines = [
         f"Sweep {plan.name}, in {display_path(plan.folder.root.location)}",
@@ -31,23 +31,21 @@ def _describe(session: Session) -> list[str]:
         lines.append(f"  {method_spec.label}: {counted(method_spec.budget, 'trial')}")
         lines += [f"    {name}: {values}" for name, values in method_spec.space.describe().items()]
     if session.absent:  # without the data, nothing can be looked up by content
-        each = sum(one.budget * len(plan.seeds["search"]) + len(plan.seeds["final"]) for one in plan.method_specs)
-        return [*lines, f"To do: up to {each * len(plan.cells)} runs, and their reference models."]
+        runs = sum(spec.budget * len(plan.seeds["search"]) + len(plan.seeds["final"]) for spec in plan.method_specs)
+        return [*lines, f"To do: up to {runs * len(plan.cells)} runs, and their reference models."]
     reused = sum(record.trial is not None and record.status != "failed" for record in session.history.adopted)
     backlog = session.scheduler.backlog()
     kept = f" Kept: {counted(reused, 'finished run')}." if reused else ""
-    if not backlog.epochs:
-        return [*lines, f"Nothing is left to train.{kept}"]
-    return [*lines, f"To do: {backlog}.{kept}"]
+    return [*lines, f"To do: {backlog}.{kept}" if backlog.epochs else f"Nothing is left to train.{kept}"]
 
 
 def _notes(session: Session) -> Iterator[str]:
     plan, scenarios = session.plan, session.scheduler.context.scenarios.values()
-    references = [one for scenario in scenarios for one in scenario.references(plan.seeds["search"][0])]
-    alone = sorted({one.name for one in references if not one.data_parallel})
-    alone += [spec.label for spec in plan.method_specs if not spec.type.data_parallel]
-    if plan.settings.resources.workers_per_trial > 1 and alone:
-        yield f"these cannot split a batch, and run on one worker: {', '.join(alone)}."
+    references = [model for scenario in scenarios for model in scenario.references(plan.seeds["search"][0])]
+    unsplit = sorted({model.name for model in references if not model.data_parallel})
+    unsplit += [spec.label for spec in plan.method_specs if not spec.type.data_parallel]
+    if plan.settings.resources.workers_per_trial > 1 and unsplit:
+        yield f"these cannot split a batch, and run on one worker: {', '.join(unsplit)}."
     for label, count in session.history.carried_over.items():
         yield (
             f"{label}: its search space has changed, and its budget counts {counted(count, 'earlier trial')}. "

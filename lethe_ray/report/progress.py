@@ -24,7 +24,7 @@ _JOBS_SHOWN = 8
 
 
 class Progress:
-    """Listens to a sweep's queue. Without a live display, it logs a line for each job."""
+    """A listener of the scheduler that draws a live display, or else logs a line for each finished job."""
 
     def __init__(self, scheduler: JobScheduler) -> None:
         self._scheduler = scheduler
@@ -64,7 +64,7 @@ class Progress:
                 logger.warning(line)
 
     def seconds_left(self) -> float | None:
-        """From the epochs a second so far. Start-up is left out by counting from the first epoch reported."""
+        """Estimate the time left from the pace since the first reported epoch, which leaves out the start-up."""
         done, left = self._epochs()
         if self._first_report is None or done <= self._first_report[1] or self._last_report - self._first_report[0] < 3:
             return None
@@ -72,6 +72,7 @@ class Progress:
         return max(0.0, left * pace - (time.monotonic() - self._last_report))
 
     def _epochs(self) -> tuple[int, float]:
+        """Return the number of epochs that are done, and the number that are left."""
         under_way = sum(epochs for _, epochs in list(self._running.values()))
         return self._epochs_done + under_way, max(0.0, self._backlog.epochs - under_way)
 
@@ -97,9 +98,8 @@ class Progress:
         top.add_row(ProgressBar(total=max(1, done + left), completed=done, width=30), Text(self._clock()))
         lines = [f"{self._backlog} to go"]
         running = list(self._running.values())
-        lines += [
-            f"  {self._scheduler.title(job)}: epoch {epochs}/{job.epochs}" for job, epochs in running[:_JOBS_SHOWN]
-        ]
+        for job, epochs in running[:_JOBS_SHOWN]:
+            lines.append(f"  {self._scheduler.title(job)}: epoch {epochs}/{job.epochs}")
         if len(running) > _JOBS_SHOWN:
             lines.append(f"  and {len(running) - _JOBS_SHOWN} more")
         return Group(top, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines))

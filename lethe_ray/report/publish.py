@@ -2,7 +2,7 @@
 
 import time
 
-from lethe_ray.report import html, markup
+from lethe_ray.report import html, paper
 from lethe_ray.report.tables import summary_table, to_csv, trials_table
 from lethe_ray.report.tensorboard import EventWriter
 from lethe_ray.storage.records import LATEX, MARKDOWN, PAGE, SUMMARY, TRIALS, SweepFolder
@@ -18,13 +18,13 @@ def publish(results: SweepResults, folder: SweepFolder, events: EventWriter) -> 
     folder.root.write(TRIALS, to_csv(trials_table(results)))
     folder.root.write(SUMMARY, to_csv(summary_table(results)))
     folder.root.write(PAGE, html.render(results, folder))
-    folder.root.write(MARKDOWN, markup.markdown(results))
-    folder.root.write(LATEX, markup.latex(results))
+    folder.root.write(MARKDOWN, paper.markdown(results))
+    folder.root.write(LATEX, paper.latex(results))
     events.update(results)
 
 
 class Publisher:
-    """Listens to a sweep's queue. Workers wait while the driver draws, so it takes only a small share of the time."""
+    """A listener of the scheduler that rewrites the reports. Workers wait meanwhile, so it limits how often."""
 
     def __init__(self, scheduler: JobScheduler) -> None:
         self._scheduler, self._folder = scheduler, scheduler.context.folder

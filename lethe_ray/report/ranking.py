@@ -1,4 +1,4 @@
-"""Which method is best in a scenario, and which others the seeds cannot tell from it."""
+"""Finds the best method in a scenario, and the methods that are statistically tied with it."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Comparison = Literal["tie", "unclear", "apart"]
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two lines, seed by seed. Both had the same forget set on a seed, so its luck cancels."""
+    """The paired differences between two rows. They share each seed's forget set, so its effect cancels."""
 
     by_seed: list[float]
 
@@ -36,7 +36,7 @@ class Difference:
 
     @property
     def margin(self) -> float | None:
-        """Half of Student's interval for the mean, which one seed does not have."""
+        """Return half the width of Student's interval for the mean, or `None` with only one seed."""
         count = len(self.by_seed)
         if count < 2:
             return None
@@ -44,43 +44,39 @@ class Difference:
 
 
 class Ranking:
-    """By the first objective, of the lines that went well on every reported seed."""
+    """The methods that succeeded on every reported seed, ordered by the first objective."""
 
-    def __init__(self, lines: Sequence[SummaryRow], manifest: Manifest) -> None:
-        self.metric, way = next(iter(manifest.objectives.items()))
-        self.sign = 1 if way == "min" else -1
-        self.lines = {line.method: line for line in lines if line.status == "ok" and self.metric in line.means}
-        self.scores = {name: line.means[self.metric] for name, line in self.lines.items()}
-        methods = [method.label for method in manifest.methods if method.label in self.lines]
+    def __init__(self, rows: Sequence[SummaryRow], manifest: Manifest) -> None:
+        self.metric, direction = next(iter(manifest.objectives.items()))
+        self.sign = 1 if direction == "min" else -1
+        self.rows = {row.method: row for row in rows if row.status == "ok" and self.metric in row.means}
+        self.scores = {name: row.means[self.metric] for name, row in self.rows.items()}
+        methods = [method.label for method in manifest.methods if method.label in self.rows]
         self.order = sorted(methods, key=lambda name: self.sign * self.scores[name])
         target, second = manifest.roles.target, manifest.roles.noise
         self.noise: float | None = None
-        if not manifest.metrics[self.metric].cost and second in self.lines and target in self.lines:
-            self.noise = Difference.of(self.lines[second], self.lines[target], self.metric).distance
+        if not manifest.metrics[self.metric].cost and second in self.rows and target in self.rows:
+            self.noise = Difference.of(self.rows[second], self.rows[target], self.metric).distance
 
     def against_best(self, name: str) -> Difference:
-        return Difference.of(self.lines[name], self.lines[self.order[0]], self.metric)
+        return Difference.of(self.rows[name], self.rows[self.order[0]], self.metric)
 
     def outcome(self, name: str) -> Comparison:
-        """With few seeds an interval can be so wide that it hides a large gap, and that is no tie."""
+        """Compare a row with the best. Beyond the noise floor, a loss on every seed is never called a tie."""
         difference = self.against_best(name)
         if abs(difference.mean) <= (self.noise or 0):
             return "tie"
         if abs(difference.mean) > (difference.margin or 0):
             return "apart"
-        return "unclear" if abs(sum(map(_sign, difference.by_seed))) == len(difference.by_seed) else "tie"
+        return "unclear" if min(difference.by_seed) > 0 or max(difference.by_seed) < 0 else "tie"
 
     def methods(self, outcome: Comparison) -> list[str]:
-        """The best method ties with itself, and comes first."""
+        """Return the methods with this outcome, best first. The best method ties with itself."""
         return [name for name in self.order if self.outcome(name) == outcome]
 
     @property
     def rule(self) -> str:
         reasons = ["is within the noise floor"] if self.noise is not None else []
-        if self.lines[self.order[0]].expected > 1:
+        if self.rows[self.order[0]].expected > 1:
             reasons.append(f"has a paired {CONFIDENCE:.0%} interval that includes 0 and is not a loss on every seed")
         return f"A method ties if its difference from the best {', or '.join(reasons) or 'is 0'}."
-
-
-def _sign(value: float) -> int:
-    return (value > 0) - (value < 0)

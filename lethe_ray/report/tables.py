@@ -1,14 +1,15 @@
-"""`trials.csv` and `summary.csv`."""
+"""Builds the rows of `trials.csv` and `summary.csv`."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import stdev
 from typing import Any
 
 import pandas as pd
 
 from lethe_ray.errors import last_line
-from lethe_ray.storage.records import SPLITS, Manifest, Metric, Record, Scalar, Value, as_scalar
+from lethe_ray.storage.records import SPLITS, Manifest, Metric, Record, Scalar, ScenarioEntry, as_scalar
 from lethe_ray.tuning.results import SweepResults, Trial, front_of, means, reported_phase
 
 
@@ -20,9 +21,8 @@ class SummaryRow:
     runs: list[Record]
     expected: int
     trials: list[Trial] | None = None
-    """`None` for a reference model."""
+    """The method's trials, or `None` for a reference model."""
     winner: Trial | None = None
-    params: dict[str, Value] = field(default_factory=dict)
 
     @property
     def good_runs(self) -> list[Record]:
@@ -42,7 +42,7 @@ class SummaryRow:
 
     @property
     def spreads(self) -> dict[str, float]:
-        """Sample standard deviations, which one seed does not have."""
+        """Return the sample standard deviations. There are none with only one seed."""
         runs = self.good_runs
         return {name: stdev(run.metrics[name] for run in runs) for name in self.means if len(runs) > 1}
 
@@ -50,51 +50,47 @@ class SummaryRow:
         return sum(trial.status == status for trial in self.trials or ())
 
     def cell(self, name: str, metric: Metric) -> str:
-        return " ± ".join(metric.text(figures[name]) for figures in (self.means, self.spreads) if name in figures)
+        return " ± ".join(metric.text(values[name]) for values in (self.means, self.spreads) if name in values)
 
 
 def summary_rows(results: SweepResults, scenario: str) -> list[SummaryRow]:
     manifest = results.manifest
     phase = reported_phase(manifest)
     expected = len(manifest.seeds[phase])
-    lines = [SummaryRow(name, results.reference(scenario, name, phase), expected) for name in manifest.roles.names]
+    rows = [SummaryRow(name, results.reference(scenario, name, phase), expected) for name in manifest.roles.names]
     for method in manifest.methods:
         winner = results.winner(scenario, method.label)
-        runs, params = (winner.in_phase(phase), winner.runs[0].params) if winner else ([], {})
-        lines.append(SummaryRow(method.label, runs, expected, results.trials(scenario, method.label), winner, params))
-    return lines
+        runs = winner.in_phase(phase) if winner else []
+        rows.append(SummaryRow(method.label, runs, expected, results.trials(scenario, method.label), winner))
+    return rows
 
 
 def summary_table(results: SweepResults) -> pd.DataFrame:
     manifest = results.manifest
     rows = []
     for scenario in manifest.scenarios:
-        for line in summary_rows(results, scenario.key):
-            row: dict[str, Any] = {"scenario": scenario.label, "method": line.method, "status": line.status}
-            row |= {"split": SPLITS[reported_phase(manifest)], "seeds": len(line.good_runs)}
-            if line.trials is not None:
-                row |= {"trials": len(line.trials), "diverged": line.count("diverged"), "failed": line.count("failed")}
-                row["trial"] = line.winner.number if line.winner else None
-            spreads = {f"{name}_std": value for name, value in line.spreads.items()}
-            rows.append(row | line.means | spreads | _param_columns(line.params))
+        for row in summary_rows(results, scenario.key):
+            cells: dict[str, Any] = {"scenario": scenario.label, "method": row.method, "status": row.status}
+            cells |= {"split": SPLITS[reported_phase(manifest)], "seeds": len(row.good_runs)}
+            if row.trials is not None:
+                cells |= {"trials": len(row.trials), "diverged": row.count("diverged"), "failed": row.count("failed")}
+                cells["trial"] = row.winner.number if row.winner else None
+            spreads = {f"{name}_std": value for name, value in row.spreads.items()}
+            rows.append(cells | row.means | spreads | (_param_columns(row.winner.runs[0]) if row.winner else {}))
     metrics = [column for name in manifest.metrics for column in (name, f"{name}_std")]
     counts = ["seeds", "trials", "diverged", "failed", "trial"]
     return _frame(rows, ["scenario", "method", "status", "split", *counts, *metrics], metrics, counts)
 
 
 def trial_rows(results: SweepResults) -> list[tuple[Record, dict[str, Any]]]:
-    """Each record with its row. A front holds search runs only: a trial's runs are on it or off it together."""
+    """Return each record with its row. A trial's search runs are on a front together, and its final runs never are."""
     manifest = results.manifest
     rows = []
     for scenario in manifest.scenarios:
         usable = results.usable(scenario.key)
         overall = _run_ids(front_of(usable, manifest.objectives))
-        runs = [
-            run
-            for phase in manifest.seeds
-            for name in manifest.roles.names
-            for run in results.reference(scenario.key, name, phase)
-        ]
+        references = itertools.product(manifest.seeds, manifest.roles.names)
+        runs = [run for phase, name in references for run in results.reference(scenario.key, name, phase)]
         own_front, winning = set(), set()
         for method in manifest.methods:
             runs += [run for trial in results.trials(scenario.key, method.label) for run in trial.runs]
@@ -106,7 +102,7 @@ def trial_rows(results: SweepResults) -> list[tuple[Record, dict[str, Any]]]:
             row |= {"status": run.status, "on_front": run.id in overall, "on_method_front": run.id in own_front}
             row |= {"winner": run.id in winning, "trial": run.number, "record": run.id}
             row["error"] = last_line(run.error) if run.error else None
-            rows.append((run, row | run.metrics | _param_columns(run.params)))
+            rows.append((run, row | run.metrics | _param_columns(run)))
     return rows
 
 
@@ -118,7 +114,7 @@ def trials_table(results: SweepResults) -> pd.DataFrame:
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Return a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
         safe[name] = table[name].map(
@@ -128,20 +124,22 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def settings_text(trial: Trial, manifest: Manifest) -> str:
-    """The searched options of a trial, short enough for a table."""
+    """Return the searched options of a trial, as text that is short enough for a table."""
     searched = next(method.searched for method in manifest.methods if method.label == trial.method)
-    values = {name: trial.runs[0].params.get(name) for name in searched}
-    return ", ".join(
-        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}" for name, value in values.items()
-    )
+    pairs = ((name, trial.runs[0].params.get(name)) for name in searched)
+    return ", ".join(f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}" for name, value in pairs)
+
+
+def scenario_title(manifest: Manifest, entry: ScenarioEntry) -> str:
+    return f"{manifest.name}, {entry.label}" if len(manifest.scenarios) > 1 else manifest.name
 
 
 def _run_ids(trials: Iterable[Trial]) -> set[str]:
     return {run.id for trial in trials for run in trial.in_phase("search")}
 
 
-def _param_columns(params: dict[str, Value]) -> dict[str, Scalar]:
-    return {f"params/{name}": as_scalar(value) for name, value in params.items()}
+def _param_columns(run: Record) -> dict[str, Scalar]:
+    return {f"params/{name}": as_scalar(value) for name, value in run.params.items()}
 
 
 def _frame(

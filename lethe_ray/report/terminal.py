@@ -1,4 +1,4 @@
-"""The summary as the terminal shows it."""
+"""Prints a sweep's summary in the terminal."""
 
 import shlex
 import shutil
@@ -34,18 +34,18 @@ def print_summary(console: Console, results: SweepResults, folder: SweepFolder) 
     console.print("              (its Pareto tab has every trial and the front)", style="dim")
 
 
-def _fitted_table(console: Console, lines: list[SummaryRow], manifest: Manifest) -> Table:
-    """In a narrow window the spreads move below the means and lesser objectives go, but no figure is cut short."""
+def _fitted_table(console: Console, rows: list[SummaryRow], manifest: Manifest) -> Table:
+    """Return a table that fits the window: wrap the spreads, then drop secondary objectives, but never cut a value."""
     deciding = next(iter(manifest.objectives))
     for extras, separator in ((manifest.objectives, " ±"), (manifest.objectives, "\n±"), ([deciding], "\n±")):
         metrics = [name for name, metric in manifest.metrics.items() if metric.headline or name in extras]
         table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for name in metrics:
             table.add_column(name, justify="right", style="bold" if name == deciding else "")
-        for line in lines:
-            cells = [line.cell(name, manifest.metrics[name]).replace(" ±", separator) for name in metrics]
-            title = f"{line.method} (no winner)" if line.status == "no_winner" else line.method
-            table.add_row(Text(title, style="dim" if line.trials is None else "bold"), *cells)
+        for row in rows:
+            cells = [row.cell(name, manifest.metrics[name]).replace(" ±", separator) for name in metrics]
+            title = f"{row.method} (no winner)" if row.status == "no_winner" else row.method
+            table.add_row(Text(title, style="dim" if row.trials is None else "bold"), *cells)
         table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
         if table.width <= console.width or not console.is_terminal:
             break
@@ -54,7 +54,6 @@ def _fitted_table(console: Console, lines: list[SummaryRow], manifest: Manifest)
 
 def tensorboard_command(folder: SweepFolder) -> str:
     beside = Path(sys.executable).with_name("tensorboard")
-    program = (
-        display_path(str(beside)) if beside.exists() and shutil.which("tensorboard") != str(beside) else "tensorboard"
-    )
+    needs_path = beside.exists() and shutil.which("tensorboard") != str(beside)
+    program = display_path(str(beside)) if needs_path else "tensorboard"
     return shlex.join([program, "--logdir", display_path(folder.tensorboard.location)])

@@ -1,4 +1,4 @@
-"""What a scenario's summary shows, in sentences."""
+"""Sums up a scenario's results in sentences."""
 
 from collections.abc import Mapping
 
@@ -16,6 +16,7 @@ _AGAINST_NOTHING = {
 
 
 def basis(manifest: Manifest) -> str:
+    """Return a sentence that says which split and seeds the reported metrics come from."""
     seeds = manifest.seeds[reported_phase(manifest)]
     listed = f"seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds))}"
     spread = ", mean ± standard deviation" if len(seeds) > 1 else ""
@@ -26,7 +27,7 @@ def basis(manifest: Manifest) -> str:
 
 
 def verdict(results: SweepResults, scenario: str) -> list[str]:
-    """A warning about a reference model comes first, since it bears on all the rest."""
+    """Return the findings, after any warning about a reference model, because that bears on all of them."""
     return reference_warnings(results, scenario) + _findings(results, scenario)
 
 
@@ -38,16 +39,16 @@ def missing_results(results: SweepResults) -> list[str]:
 
 
 def reference_warnings(results: SweepResults, scenario: str) -> list[str]:
-    """Those of the first run that has any. Other seeds would repeat them with other figures."""
+    """Return the caveats of the first reference run that has any. Other seeds would only repeat them."""
     runs = (run for run in results.records if run.scenario == scenario and run.trial is None)
     return next((run.caveats for run in runs if run.caveats), [])
 
 
 def _findings(results: SweepResults, scenario: str) -> list[str]:
     manifest = results.manifest
-    lines = summary_rows(results, scenario)
-    ranking = Ranking(lines, manifest)
-    caveats = _caveats([line for line in lines if line.trials is not None], manifest)
+    rows = summary_rows(results, scenario)
+    ranking = Ranking(rows, manifest)
+    caveats = _caveats([row for row in rows if row.trials is not None], manifest)
     if not ranking.order:
         return ["No method has a complete result.", *caveats]
 
@@ -55,8 +56,8 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
     roles = manifest.roles
     cost, text = manifest.metrics[metric].cost, manifest.metrics[metric].text
     if len(tied) > 1:
-        figures = [f"{name} ({text(score[name])})" for name in tied]
-        sentences = [f"{', '.join(figures[:-1])} and {figures[-1]} tie on {metric}.", ranking.rule]
+        names = [f"{name} ({text(score[name])})" for name in tied]
+        sentences = [f"{', '.join(names[:-1])} and {names[-1]} tie on {metric}.", ranking.rule]
     elif others:
         sentences = [f"{best} is best, with {metric} {text(score[best])}; {others[0]} has {text(score[others[0]])}."]
         sentences += _unsteady_lead(ranking, others[0])
@@ -65,10 +66,8 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
     if unclear := ranking.methods("unclear"):
         sentences.append(f"Behind {best} on every seed, but it takes more seeds to be sure: {', '.join(unclear)}.")
     if roles.untouched is None:
-        rest = [name for name in manifest.objectives if name != metric]
-        sentences += [
-            f"{name} has {manifest.format_metrics(ranking.lines[name].means, rest)}." for name in tied if rest
-        ]
+        if rest := [name for name in manifest.objectives if name != metric]:
+            sentences += [f"{name} has {manifest.format_metrics(ranking.rows[name].means, rest)}." for name in tied]
         if not cost and roles.target in score:
             sentences.append(f"The reference, {roles.target}, reaches {metric} {text(score[roles.target])}.")
     elif not cost and (untouched := roles.untouched) in score:
@@ -77,60 +76,59 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
         if outcome == "apart":
             sentences += _unsteady_lead(ranking, untouched)
     if ranking.noise is not None:
-        sentences.append(
-            f"The noise floor is {text(ranking.noise)}: that far apart are {roles.target} and {roles.noise}."
-        )
+        noise = text(ranking.noise)
+        sentences.append(f"The noise floor is {noise}: that far apart are {roles.target} and {roles.noise}.")
     return sentences + caveats
 
 
-def missing_result_reason(line: SummaryRow, manifest: Manifest) -> str | None:
-    """Why a method has no usable result, if it has none."""
-    if line.status == "pending" and line.trials is not None:
-        return f"{line.method} is not confirmed yet."
-    if line.trials is None or line.good_runs:
+def missing_result_reason(row: SummaryRow, manifest: Manifest) -> str | None:
+    """Return why a method has no usable result, or `None` if it has one."""
+    if row.status == "pending" and row.trials is not None:
+        return f"{row.method} is not confirmed yet."
+    if row.trials is None or row.good_runs:
         return None
-    runs = line.runs or [run for trial in line.trials for run in trial.runs]
+    runs = row.runs or [run for trial in row.trials for run in trial.runs]
     failure = next((last_line(run.error) for run in runs if run.status == "failed" and run.error), None)
     cause = f" One error was: {failure}" if failure else ""
-    if line.winner is not None:
-        return f"{line.method} has no usable result: its winner diverged or failed on the final seeds.{cause}"
-    if not any(trial.status for trial in line.trials):
-        return f"{line.method} has no finished trial."
+    if row.winner is not None:
+        return f"{row.method} has no usable result: its winner diverged or failed on the final seeds.{cause}"
+    if not any(trial.status for trial in row.trials):
+        return f"{row.method} has no finished trial."
     counts = {
-        "diverged": line.count("diverged"),
-        "failed": line.count("failed"),
-        "lacked an objective": sum(trial.status == "ok" and not trial.usable(manifest) for trial in line.trials),
-        "broke a limit in search.require": sum(trial.usable(manifest) for trial in line.trials),
+        "diverged": row.count("diverged"),
+        "failed": row.count("failed"),
+        "lacked an objective": sum(trial.status == "ok" and not trial.usable(manifest) for trial in row.trials),
+        "broke a limit in search.require": sum(trial.usable(manifest) for trial in row.trials),
     }
     reasons = ", ".join(f"{count} {reason}" for reason, count in counts.items() if count)
-    return f"{line.method} has no usable trial: {reasons}.{_nearest_misses(line, manifest)}{cause}"
+    return f"{row.method} has no usable trial: {reasons}.{_nearest_misses(row, manifest)}{cause}"
 
 
-def _nearest_misses(line: SummaryRow, manifest: Manifest) -> str:
-    """For each limit that no trial met, the value that came nearest."""
+def _nearest_misses(row: SummaryRow, manifest: Manifest) -> str:
+    """Return a sentence for each limit that no trial met, with the value that came nearest."""
     text = ""
     for name, limit in manifest.require.items():
-        values = [trial.metrics[name] for trial in line.trials or () if name in trial.metrics]
+        values = [trial.metrics[name] for trial in row.trials or () if name in trial.metrics]
         if values and limit.excess(nearest := min(values, key=limit.excess)):
             text += f" The nearest {name} was {manifest.metrics[name].text(nearest)}."
     return text
 
 
 def _caveats(methods: list[SummaryRow], manifest: Manifest) -> list[str]:
-    caveats = [text for line in methods if (text := missing_result_reason(line, manifest) or _unstable(line))]
+    caveats = [text for row in methods if (text := missing_result_reason(row, manifest) or _unstable(row))]
     caveats += [
-        f"{line.method} met the limit on {name} in the search, but breaks it on test, "
-        f"with {manifest.metrics[name].text(line.means[name])}."
-        for line in methods
+        f"{row.method} met the limit on {name} in the search, but breaks it on test, "
+        f"with {manifest.metrics[name].text(row.means[name])}."
+        for row in methods
         for name, limit in manifest.require.items()
-        if name in line.means and limit.excess(line.means[name])
+        if name in row.means and limit.excess(row.means[name])
     ]
-    caveats += dict.fromkeys(f"{line.method}: {text}" for line in methods for run in line.runs for text in run.caveats)
-    budgets = {line.method: len(line.trials or ()) for line in methods}
+    caveats += dict.fromkeys(f"{row.method}: {text}" for row in methods for run in row.runs for text in run.caveats)
+    budgets = {row.method: len(row.trials or ()) for row in methods}
     if len(set(budgets.values())) > 1:
         listed = ", ".join(f"{name} {count}" for name, count in budgets.items())
         caveats.append(f"The methods had different numbers of trials: {listed}.")
-    runs = [run for line in methods for trial in line.trials or () for run in trial.runs if run.environment]
+    runs = [run for row in methods for trial in row.trials or () for run in trial.runs if run.environment]
     hardware = sorted({_hardware(run.environment) for run in runs})
     if len(hardware) > 1:
         caveats.append(f"Times cannot be compared, because runs had different hardware: {'; '.join(hardware)}.")
@@ -144,11 +142,11 @@ def _hardware(environment: Mapping[str, Scalar]) -> str:
     return f"{environment['device']} with threads = {environment['threads']}{distributed}{precision}"
 
 
-def _unstable(line: SummaryRow) -> str | None:
-    if line.status == "unstable":
+def _unstable(row: SummaryRow) -> str | None:
+    if row.status == "unstable":
         return (
-            f"{line.method} is not ranked: its winner diverged or failed on {len(line.runs) - len(line.good_runs)} "
-            f"of {line.expected} final seeds, and its figures cover only the others."
+            f"{row.method} is not ranked: its winner diverged or failed on {len(row.runs) - len(row.good_runs)} "
+            f"of {row.expected} final seeds, and its figures cover only the others."
         )
     return None
 

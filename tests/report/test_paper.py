@@ -8,8 +8,7 @@ from markdown_it import MarkdownIt
 from scipy.stats import ttest_rel
 
 from lethe_ray.report import efficiency as figure_4
-from lethe_ray.report.markup import latex, latex_text, markdown, markdown_text
-from lethe_ray.report.paper import paper_tables
+from lethe_ray.report.paper import latex, latex_text, markdown, markdown_text, paper_tables
 from lethe_ray.report.ranking import Difference
 from lethe_ray.report.tables import summary_rows
 
@@ -107,8 +106,8 @@ def test_latex_has_a_row_for_each_line(results):
 
 def test_figure_4_puts_each_winner_and_retrain_at_its_time_and_gap(results, monkeypatch):
     drawn = []
-    monkeypatch.setattr(figure_4, "add_legend", lambda figure, axes, entries: drawn.extend(entries))
+    monkeypatch.setattr("matplotlib.figure.Figure.legend", lambda _, *entries, **style: drawn.extend(entries))
     figure_4.efficiency(summary_rows(results, "s"), results.manifest)
-    places = {name: (mark.get_xdata()[0], mark.get_ydata()[0]) for mark, name in drawn}
-    assert (places["lethevit"], places[HOSTILE], places["retrain"]) == ((20, 3), (1, 7.5), (100, 0))
+    places = {name: (mark.get_xdata()[0], mark.get_ydata()[0]) for mark, name in zip(*drawn, strict=True)}
+    assert (places["lethevit"], places[HOSTILE[:20]], places["retrain"]) == ((20, 3), (1, 7.5), (100, 0))
     assert places["retrain_again"][1] == 0.5

@@ -20,22 +20,22 @@ def find_sweeps(logdir: str, known: Collection[str] = ()) -> dict[str, SweepFold
 
     The logdir may be a sweep's `tensorboard/`, the sweep's folder, a storage folder or the output of `lethe-ray
     unlearn`, or a folder of such outputs. Nothing deeper is searched, so another program's large logdir costs little.
-    The `known` locations are not opened again, so a passing fault cannot hide them.
+    The `known` locations are not opened again, so a temporary fault cannot hide them.
     """
     try:
         root = Folder.at(logdir).without_retries
     except InputError:  # such as gs://, where no sweep is stored
         return {}
     parent, _, name = root.location.rpartition("/")
-    own = [root, *([Folder(parent).without_retries] if name == "tensorboard" and parent != "s3:/" else [])]
+    nearest = [root, *([Folder(parent).without_retries] if name == "tensorboard" and parent != "s3:/" else [])]
 
     def holds_sweep(folder: Folder) -> bool:
         return folder.location in known or _has_manifest(folder)
 
     children = sorted(list_folder(root).folders)
-    found = list(filter(holds_sweep, own))
+    found = list(filter(holds_sweep, nearest))
     for child in () if found else children:
-        with suppress(StorageError):  # one folder that is closed to us must not hide the others
+        with suppress(StorageError):  # one unreadable folder must not hide the others
             found += filter(holds_sweep, (root / child, root / child / SweepFolder.IN_REQUEST))
     return {folder.location: SweepFolder(folder) for folder in found}
 
@@ -43,10 +43,7 @@ def find_sweeps(logdir: str, known: Collection[str] = ()) -> dict[str, SweepFold
 def _has_manifest(folder: Folder) -> bool:
     try:
         return SweepFolder(folder).load_manifest() is not None
-    except (
-        CorruptFileError,
-        InputError,
-    ):  # either another program's manifest.json, or one of ours that the tab will name
+    except (CorruptFileError, InputError):  # it is another program's manifest, or ours, whose fault the tab will show
         return folder.exists("records")
 
 
@@ -55,7 +52,7 @@ class SweepIndex:
 
     def __init__(self, logdirs: Sequence[str]) -> None:
         self.problem: str | None = None
-        """Why the last search was incomplete."""
+        """The reason why the last search was incomplete, if it was."""
         self._logdirs = logdirs
         self._found: dict[str, dict[str, SweepFolder]] = {}
         self._expires = 0.0
@@ -63,13 +60,13 @@ class SweepIndex:
         self._lock = threading.Lock()
 
     def sweeps(self) -> dict[str, SweepFolder]:
-        """Return the sweeps by location. If the storage is slow or away, they are those that were found before."""
+        """Return the sweeps by location. If the storage is slow or unreachable, return those that were found before."""
         with self._lock:
             if time.monotonic() >= self._expires and not (self._search and self._search.is_alive()):
                 self._search = threading.Thread(target=self._find, name="Sweep search", daemon=True)
                 self._search.start()
                 self._search.join(_WAIT_SECONDS)
-        return {place: sweep for logdir in self._logdirs for place, sweep in self._found.get(logdir, {}).items()}
+        return {path: sweep for logdir in self._logdirs for path, sweep in self._found.get(logdir, {}).items()}
 
     def _find(self) -> None:
         began, problem = time.monotonic(), None

@@ -1,4 +1,4 @@
-"""How TensorBoard reads event files on S3, in place of its own two clients.
+"""A file system through which TensorBoard reads event files on S3, in place of its own two clients.
 
 With either of those, one unexpected error ends TensorBoard's loading for good, and its page gives no sign of that. The
 boto3 client raises one when an event file is deleted, and both do in an outage. The fsspec client also caches listings
@@ -18,7 +18,7 @@ from tensorboard.compat.tensorflow_stub import errors
 from tensorboard.compat.tensorflow_stub.io import gfile
 
 from lethe_ray.errors import StorageError
-from lethe_ray.report.plugin.listing import list_objects, read_range
+from lethe_ray.report.plugin.listing import list_s3, read_range
 
 logger = logging.getLogger(__name__)
 FileName = str | bytes
@@ -47,7 +47,7 @@ class Tree:
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
-        """List the logdir again if that is due. A thread that finds another at it goes on with the former listing."""
+        """List the logdir again if that is due. While one thread lists, the others use the previous listing."""
         if time.monotonic() < self._expires or not self._lock.acquire(blocking=not self._expires):
             return
         began = time.monotonic()
@@ -75,7 +75,7 @@ class Tree:
         return sorted(paths)
 
     def _list(self) -> None:
-        sizes = {f"{self.root}/{name}": stamp.size for name, stamp in list_objects(self.root).items()}
+        sizes = {f"{self.root}/{name}": stamp.size for name, stamp in list_s3(self.root).files.items()}
         children: dict[str, set[str]] = {}
         for path in sizes:
             while path != self.root:
@@ -132,7 +132,7 @@ class EventFiles:
     def read(
         self, filename: FileName, binary_mode: bool = False, size: int | None = None, continue_from: Any = None
     ) -> Any:
-        """Return the next bytes and where to go on. A file that was deleted has simply ended."""
+        """Return the next bytes and the offset after them. A deleted file reads as if it had ended."""
         tree, path = self._locate(filename)
         if tree is None or not binary_mode or "tfevents" not in path.rpartition("/")[2]:
             return self._fallback.read(filename, binary_mode, size, continue_from)

@@ -20,12 +20,13 @@ _S3_THREADS = 8
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The state of a sweep at one poll. `version` changes whenever `data` does."""
+
     version: str
-    """Changes whenever `data` does."""
     data: str
     """The view's data as JSON, which is `null` until the manifest has been read."""
     unread: int
-    """How many records are listed and not read yet."""
+    """The number of records that are listed but not read yet."""
     problems: list[str]
 
 
@@ -35,7 +36,7 @@ class Follower:
         self._manifest: Manifest | None = None
         self._manifest_stamp: Stamp | None = None
         self._records: dict[str, tuple[Stamp, Record | str]] = {}
-        """By file name: the record, or why it cannot be read."""
+        """The stamp of each file, with its record or the reason why it cannot be read."""
         self._unread: list[tuple[str, Stamp]] = []
         self._changed = False
         self._version, self._data = "", "null"
@@ -56,10 +57,10 @@ class Follower:
                 problems.append(f"The view may be out of date: {str(error).rstrip('.')}.")
             stored = [content for _, content in self._records.values()]
             if self._changed and self._manifest is not None:
-                results = SweepResults(self._manifest, (one for one in stored if isinstance(one, Record)))
+                results = SweepResults(self._manifest, (item for item in stored if isinstance(item, Record)))
                 self._data = json.dumps(view_data(results, self._folder), separators=(",", ":"))
                 self._version, self._changed = uuid.uuid4().hex, False
-            if damaged := [one for one in stored if isinstance(one, str)]:
+            if damaged := [item for item in stored if isinstance(item, str)]:
                 problems.append(f"{counted(len(damaged), 'record')} left out. {damaged[0].rstrip('.')}.")
             return Snapshot(self._version, self._data, len(self._unread), problems)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lethe_ray.errors import StorageError, one_line
 from lethe_ray.storage import Folder
@@ -13,7 +13,7 @@ from lethe_ray.storage.s3 import reset_s3_client, s3_client
 class Stamp(NamedTuple):
     size: int
     version: str
-    """Changes whenever the file is replaced."""
+    """A token that changes whenever the file is replaced."""
 
 
 class FolderListing(NamedTuple):
@@ -23,12 +23,9 @@ class FolderListing(NamedTuple):
 
 def list_folder(folder: Folder) -> FolderListing:
     """Return what lies directly in a folder. One that does not exist is empty."""
-    listing = FolderListing({}, [])
     if not folder.is_local:
-        for page in _pages(folder.location, Delimiter="/"):
-            listing.files.update(_stamps(page, folder.location))
-            listing.folders.extend(entry["Prefix"].split("/")[-2] for entry in page.get("CommonPrefixes", ()))
-        return listing
+        return list_s3(folder.location, Delimiter="/")
+    listing = FolderListing({}, [])
     with _reporting(f"list {folder.location}"), suppress(FileNotFoundError, NotADirectoryError):
         for entry in list(os.scandir(folder.location)):
             with suppress(FileNotFoundError):  # it was moved meanwhile, or is a broken link
@@ -40,9 +37,21 @@ def list_folder(folder: Folder) -> FolderListing:
     return listing
 
 
-def list_objects(location: str) -> dict[str, Stamp]:
-    """Return every object below an s3:// address, by its relative path."""
-    return {name: stamp for page in _pages(location) for name, stamp in _stamps(page, location)}
+def list_s3(location: str, **options: str) -> FolderListing:
+    """List the objects below an s3:// address by relative path. With a `Delimiter`, list only its direct children."""
+    bucket, _, prefix = f"{location}/".removeprefix("s3://").partition("/")
+    listing = FolderListing({}, [])
+    while True:
+        with _reporting(f"list {location}"):
+            page = s3_client().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
+        for entry in page.get("Contents", ()):
+            if not entry["Key"].endswith("/"):
+                stamp = Stamp(entry["Size"], f"{entry.get('ETag')}{entry['LastModified']}")
+                listing.files[entry["Key"].removeprefix(prefix)] = stamp
+        listing.folders.extend(entry["Prefix"].split("/")[-2] for entry in page.get("CommonPrefixes", ()))
+        if not page.get("IsTruncated"):
+            return listing
+        options["ContinuationToken"] = page["NextContinuationToken"]
 
 
 def read_range(path: str, start: int, end: int) -> bytes:
@@ -50,24 +59,6 @@ def read_range(path: str, start: int, end: int) -> bytes:
     with _reporting(f"read {path}"), suppress(FileNotFoundError):
         return bytes(s3_client().cat_file(path, start=start, end=end))
     return b""
-
-
-def _pages(location: str, **options: str) -> Iterator[dict[str, Any]]:
-    bucket, _, prefix = f"{location}/".removeprefix("s3://").partition("/")
-    while True:
-        with _reporting(f"list {location}"):
-            page = s3_client().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
-        yield page
-        if not page.get("IsTruncated"):
-            return
-        options["ContinuationToken"] = page["NextContinuationToken"]
-
-
-def _stamps(page: dict[str, Any], location: str) -> Iterator[tuple[str, Stamp]]:
-    prefix = f"{location}/".removeprefix("s3://").partition("/")[2]
-    for entry in page.get("Contents", ()):
-        if not entry["Key"].endswith("/"):
-            yield entry["Key"].removeprefix(prefix), Stamp(entry["Size"], f"{entry.get('ETag')}{entry['LastModified']}")
 
 
 @contextmanager

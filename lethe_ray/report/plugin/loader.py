@@ -1,4 +1,4 @@
-"""The entry point. Every TensorBoard in the environment imports this, and would not start if that failed.
+"""The plugin's entry point. Every TensorBoard in the environment imports this, and would not start if that failed.
 
 So the rest is imported later, where TensorBoard survives an error.
 """

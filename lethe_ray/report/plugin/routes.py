@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from typing import Any
 
 from tensorboard.backend.http_util import Respond
@@ -30,9 +29,9 @@ class ParetoPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def get_plugin_apps(self) -> dict[str, Any]:
         return {
-            "/index.js": _asset(lambda: f"{assets.script()}\n{_read('tab.js')}", "text/javascript"),
+            "/index.js": _asset(lambda: f"{assets.script()}\n{assets.read('plugin/tab.js')}", "text/javascript"),
             "/bokeh.js": _asset(assets.library, "text/javascript"),
-            "/style.css": _asset(lambda: f"{assets.style()}\n{_read('tab.css')}", "text/css"),
+            "/style.css": _asset(lambda: f"{assets.style()}\n{assets.read('plugin/tab.css')}", "text/css"),
             "/sweep": Request.application(self._serve_sweep),
         }
 
@@ -46,20 +45,12 @@ class ParetoPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         else:
             snapshot = self._followers.setdefault(location, Follower(sweeps[location])).poll()
         state = {"version": snapshot.version, "unread": snapshot.unread, "problems": snapshot.problems}
-        head = json.dumps({"sweeps": _with_short_names(list(sweeps)), "location": location, **state})
+        shared = os.path.commonprefix(list(sweeps)).rfind("/") + 1  # noqa: RUF071 (commonpath would spoil s3://)
+        short_names = [(path, path[shared:]) for path in sweeps]
+        head = json.dumps({"sweeps": short_names, "location": location, **state})
         data = "null" if snapshot.version == request.args.get("version") else snapshot.data
         return Respond(request, f'{head[:-1]}, "data": {data}}}', "application/json")
 
 
-def _with_short_names(locations: list[str]) -> list[tuple[str, str]]:
-    """Return each location with its name, which leaves out the folders that all of them lie in."""
-    shared = os.path.commonprefix(locations).rfind("/") + 1  # noqa: RUF071 (commonpath would spoil s3://)
-    return [(location, location[shared:]) for location in locations]
-
-
 def _asset(make: Callable[[], str], content_type: str) -> Any:
     return Request.application(lambda request: Respond(request, make(), content_type))
-
-
-def _read(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-// TensorBoard's tab: it asks the server for news of the chosen sweep, and hands them to that sweep's view.
+// TensorBoard's tab: it asks the server for updates of the chosen sweep, and hands them to that sweep's view.
 
 const POLL_MILLISECONDS = 3000;
 
@@ -47,10 +47,10 @@ class Tab {
       const query = new URLSearchParams({ location: this.location, version });
       const response = await fetch(`sweep?${query}`);
       if (!response.ok) throw new Error(`status ${response.status}`);
-      const news = await response.json();
+      const update = await response.json();
       if (request !== this.requests) return; // another sweep was chosen meanwhile
-      this.receive(news);
-      hurry = news.unread > 0 && news.data !== null;
+      this.receive(update);
+      hurry = update.unread > 0 && update.data !== null;
     } catch (error) {
       if (request !== this.requests) return;
       this.say([`The view may be out of date: TensorBoard did not answer (${error.message}).`], true);

@@ -17,13 +17,12 @@ def library() -> str:
 
 def script() -> str:
     """Return the code that defines `ParetoView`. The library must have run before a view is made."""
-    return "\n".join(map(_read, _SCRIPTS))
+    return "\n".join(read(f"view/{name}") for name in _SCRIPTS)
 
 
 def style() -> str:
-    """Return the view's style sheet, whose rules apply only inside the view."""
-    return _read("view.css")
+    return read("view/view.css")
 
 
-def _read(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+def read(path: str) -> str:
+    return files("lethe_ray.report").joinpath(path).read_text(encoding="utf-8")

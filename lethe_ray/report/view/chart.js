@@ -1,4 +1,4 @@
-// One scenario's scatter plot, drawn by BokehJS. It lives through updates of its data, and so does the user's zoom.
+// One scenario's scatter plot, drawn by BokehJS. The plot and the user's zoom survive updates of the data.
 
 const THEMES = {
   light: { ink: "#1c2329", quiet: "#55616b", grid: "#e8ecef", paper: "#ffffff" },
@@ -13,7 +13,7 @@ function methodColour(method, theme) {
 }
 
 function aimText(aim, data) {
-  return { min: "lower is better", max: "higher is better", match: `nearer ${data.yardsticks.target} is better` }[aim];
+  return { min: "lower is better", max: "higher is better", match: `nearer ${data.roles.target} is better` }[aim];
 }
 
 // Returns an interval around the values, with a margin.
@@ -87,7 +87,7 @@ class Chart {
     return [this.plot.x_range, this.plot.y_range].flatMap((range) => [range.start, range.end]);
   }
 
-  // The bounds, if the user has moved them.
+  // Returns the bounds, if the user has moved them.
   get zoom() {
     return String(this.bounds) === String(this.fitted) ? null : this.bounds;
   }

@@ -45,8 +45,8 @@ function group(title, ...children) {
 
 function axisControls(side, title, data, choices, changed) {
   const metrics = [...data.metrics, TRIAL_NUMBER].map(({ name, description }) => [name, name, description]);
-  const ways = ["min", "max", ...(data.yardsticks.target ? ["match"] : [])];
-  const aims = [...ways.map((aim) => [aim, aimText(aim, data)]), ["", "no aim"]];
+  const directions = ["min", "max", ...(data.roles.target ? ["match"] : [])];
+  const aims = [...directions.map((aim) => [aim, aimText(aim, data)]), ["", "no aim"]];
   const aim = dropdown(`${side}-aim`, aims, choices[side].aim ?? "", (value) => {
     choices[side].aim = value || null;
     changed();

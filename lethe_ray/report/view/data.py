@@ -1,6 +1,6 @@
-"""A sweep as the JSON that the view draws. It is made for each page, and is no stored format.
+"""Turns a sweep into the JSON that the view draws. The JSON is made anew for each page, and is not a stored format.
 
-Metrics travel as lists in the manifest's order, with `null` for one that was not measured.
+Metrics are sent as lists in the manifest's order, with `null` for one that was not measured.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 from lethe_ray.errors import last_line
 from lethe_ray.report.palette import style_of
 from lethe_ray.report.view import repeat
-from lethe_ray.storage import digest
+from lethe_ray.storage import digest, file_name
 from lethe_ray.storage.records import SPLITS, Manifest, Phase, SweepFolder
 from lethe_ray.tuning.results import SweepResults, Trial, means
 
@@ -22,14 +22,17 @@ def view_data(results: SweepResults, folder: SweepFolder) -> Json:
     manifest = results.manifest
     storage = folder.root.location.rpartition("/")[0] or "/"
     methods, trials = [], []
-    closings = _Closings(manifest)
+    closings: dict[object, tuple[int, str]] = {}  # trials share the few different ends of their repeat files
     for method_index, method in enumerate(manifest.methods):
-        own = []
+        method_trials = []
         for scenario_index, scenario in enumerate(manifest.scenarios):
             winner = results.winner(scenario.key, method.label)
             for trial in results.trials(scenario.key, method.label):
-                place = {"scenario": scenario_index, "method": method_index, "closing": closings.index(trial)}
-                own.append(_trial(trial, manifest) | place | {"winner": trial is winner})
+                key = scenario.key, bool(trial.in_phase("final")), *trial.runs[0].environment.items()
+                if key not in closings:
+                    closings[key] = len(closings), repeat.closing_part(trial, manifest)
+                indices = {"scenario": scenario_index, "method": method_index, "closing": closings[key][0]}
+                method_trials.append(_trial(trial, manifest) | indices | {"winner": trial is winner})
         style = style_of(method_index)
         methods.append(
             {
@@ -37,11 +40,11 @@ def view_data(results: SweepResults, folder: SweepFolder) -> Json:
                 "colour": style.colour,
                 "marker": style.bokeh_marker,
                 "searched": list(map(repeat.to_yaml, method.searched)),
-                "options": _take_shared_options(own),
+                "options": _take_shared_options(method_trials),
                 "yaml": repeat.method_part(method),
             }
         )
-        trials += own
+        trials += method_trials
     return {
         "metrics": [
             metric.model_dump(include={"description", "decimals", "cost"})
@@ -51,7 +54,7 @@ def view_data(results: SweepResults, folder: SweepFolder) -> Json:
         "objectives": list(manifest.objectives),
         "limits": [{"name": name} | limit.model_dump() for name, limit in manifest.require.items()],
         "seeds": {split: manifest.seeds[phase] for phase, split in SPLITS.items()},
-        "yardsticks": manifest.roles.model_dump(),
+        "roles": manifest.roles.model_dump(),
         "scenarios": [
             {"key": entry.key, "label": entry.label, "yaml": repeat.scenario_part(entry, storage)}
             | {split: _references(results, entry.key, phase) for phase, split in SPLITS.items()}
@@ -59,8 +62,8 @@ def view_data(results: SweepResults, folder: SweepFolder) -> Json:
         ],
         "methods": methods,
         "trials": trials,
-        "closings": closings.texts,
-        "repeatName": repeat.name_prefix(manifest),
+        "closings": [text for _, text in closings.values()],
+        "repeatName": f"{file_name(manifest.name)}-repeat-",  # this needs no escaping inside double quotes
     }
 
 
@@ -113,19 +116,3 @@ def _references(results: SweepResults, scenario: str, phase: Phase) -> Json:
 
 def _in_order(metrics: Mapping[str, float], manifest: Manifest) -> list[float | None] | None:
     return [metrics.get(name) for name in manifest.metrics] if metrics else None
-
-
-class _Closings:
-    """The few different ends of the files that repeat the trials."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self.texts: list[str] = []
-        self._manifest = manifest
-        self._indices: dict[object, int] = {}
-
-    def index(self, trial: Trial) -> int:
-        key = trial.runs[0].scenario, bool(trial.in_phase("final")), *trial.runs[0].environment.items()
-        if key not in self._indices:
-            self._indices[key] = len(self.texts)
-            self.texts.append(repeat.closing_part(trial, self._manifest))
-        return self._indices[key]

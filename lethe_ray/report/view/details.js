@@ -19,7 +19,7 @@ function settingsText(trial, data, { searched }) {
     .join(", ");
 }
 
-// repeat.py spells the parts.
+// Joins the parts that repeat.py has formatted.
 function repeatFile(trial, data) {
   return [
     `# Repeats trial ${trial.number} of this method. Run: lethe-ray sweep repeat.yaml\n`,

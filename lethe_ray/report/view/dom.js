@@ -1,4 +1,4 @@
-// Elements and words. Text enters the page only as text nodes, so a label or an option's value cannot become markup.
+// Helpers for elements and text. Text enters the page only as text nodes, so a label or an option's value cannot become markup.
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -34,7 +34,7 @@ function frontOf(trials, criteria, references, data, choices) {
   for (const { name, aim, mark } of criteria) {
     if (!aim) return `To see a front, choose which way ${name} is better.`;
     if (aim === "match" && mark(references.target) === null) {
-      return `There is no front, because ${data.yardsticks.target} has no ${name} to compare with.`;
+      return `There is no front, because ${data.roles.target} has no ${name} to compare with.`;
     }
   }
   const cost = (trial, { aim, of, mark }) =>

@@ -11,7 +11,7 @@ function countsText({ split, trials, counts, noFront }) {
 
 // Also names the references that a log axis or a zoom leaves out of sight.
 function referencesText({ x, y, references }, data) {
-  const names = { untouched: data.yardsticks.untouched, target: data.yardsticks.target, noiseFloor: "noise floor" };
+  const names = { untouched: data.roles.untouched, target: data.roles.target, noiseFloor: "noise floor" };
   const sentences = Object.entries(names).map(([role, name]) => {
     const axes = [y, x].filter((axis) => axis.mark(references[role]) !== null);
     const sign = role === "noiseFloor" ? "±" : ""; // it is a distance

@@ -8,7 +8,7 @@ function referenceMarks({ x, y, references }, data) {
   const onAxis = (axis, value) => (value > 0 || !axis.log ? (value ?? null) : null);
   const models = [["untouched", "dashed"], ["target", "solid"]].map(([role, dash]) => {
     const [across, up] = [x, y].map((axis) => onAxis(axis, axis.mark(references[role])));
-    return { text: data.yardsticks[role], dash, x: across, y: up, slot: 0, beside: role === "target" };
+    return { text: data.roles[role], dash, x: across, y: up, slot: 0, beside: role === "target" };
   });
   const [limits, bands] = [[], []];
   for (const [side, axis] of Object.entries({ x, y })) {

@@ -1,7 +1,7 @@
 """The parts of the sweep file that repeats one trial.
 
 A page without a server has to offer this file for each of 10,000 trials. So the parts that trials share are sent once,
-and `repeatFile` in details.js joins them. Every value is spelled here, because JavaScript cannot tell 1.0 from 1.
+and `repeatFile` in details.js joins them. Every value is formatted here, because JavaScript cannot tell 1.0 from 1.
 """
 
 import json
@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from lethe_ray.storage import file_name
 from lethe_ray.storage.records import Manifest, MethodEntry, ScenarioEntry
 from lethe_ray.tuning.results import Trial
 
@@ -34,13 +33,8 @@ def _text(value: str) -> str:
     return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
 
 
-def name_prefix(manifest: Manifest) -> str:
-    """Return the start of the repeat's name. It needs no escaping inside double quotes."""
-    return f"{file_name(manifest.name)}-repeat-"
-
-
 def scenario_part(entry: ScenarioEntry, storage: str) -> str:
-    """Return one scenario, whose paths are absolute. The sweep's own storage already has its reference models."""
+    """Return the `storage` and `scenario` sections. The sweep's own storage already has the reference models."""
     settings = "".join(f"  {to_yaml(key)}: {to_yaml(value)}\n" for key, value in entry.settings.items())
     return f"storage: {to_yaml(storage)}\nscenario:\n{settings}"
 
@@ -58,7 +52,7 @@ def method_part(method: MethodEntry) -> str:
 def closing_part(trial: Trial, manifest: Manifest) -> str:
     """Return the objectives, the seeds and the resources that the trial's metrics depend on.
 
-    Only a trial that has met the test split meets it again. The limits are left out, so that any trial is exported.
+    The final seeds are kept only if the trial has run on them. The limits are left out, so that any trial is exported.
     """
     sections: dict[str, Any] = {
         "search": {"objectives": manifest.objectives},

@@ -7,14 +7,14 @@ from tensorboard.backend.event_processing.io_wrapper import GetLogdirSubdirector
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.compat.tensorflow_stub.io import gfile
 
-from lethe_ray.report import events
 from lethe_ray.report.plugin.event_files import read_through_listings
+from lethe_ray.report.tensorboard import event_file, scalars
 from lethe_ray.storage import Folder
 from lethe_ray.storage.s3 import reset_s3_client
 
 
 def steps(*numbers):
-    return events.event_file(events.scalars({"loss": [(number, 0.5) for number in numbers]}), 1.0)
+    return event_file(scalars({"loss": [(number, 0.5) for number in numbers]}), 1.0)
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from running import wait_for
 from support import execute, session_of, tiny_sweep
 from tensorboard_server import tensorboard
 
-from lethe_ray.report import events
 from lethe_ray.report.publish import Publisher
+from lethe_ray.report.tensorboard import event_file, scalars
 from lethe_ray.tuning.jobs import RunMethod
 
 pytestmark = pytest.mark.slow
@@ -88,7 +88,7 @@ def test_each_sweep_in_a_storage_folder_keeps_its_own_view(book, page, tmp_path)
 
 
 def test_a_logdir_without_a_sweep_works_as_before_until_one_starts(book, tmp_path):
-    (tmp_path / "events.out.tfevents.1").write_bytes(events.event_file(events.scalars({"loss": [(1, 0.5)]}), 1.0))
+    (tmp_path / "events.out.tfevents.1").write_bytes(event_file(scalars({"loss": [(1, 0.5)]}), 1.0))
     (tmp_path / "manifest.json").write_text("[]")
     with tensorboard(tmp_path) as server:
         wait_for(lambda: server.get("plugins_listing")["scalars"]["enabled"])
