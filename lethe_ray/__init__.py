@@ -13,7 +13,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, which keeps `--help` quick."""
+    """Import the API on first use, which keeps `--help` quick."""
     if name not in __all__:
         raise AttributeError(f"module 'lethe_ray' has no attribute '{name}'")
     from lethe_ray import api

@@ -1,4 +1,4 @@
-"""`run_sweep` and `load_results`. Heavy libraries are imported late, so that a bad sweep file is refused early."""
+"""The Python API. It imports heavy libraries late, so that a bad sweep file is refused early."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Results:
     location: str
     """The sweep's folder, which `load_results` accepts."""
     problems: list[str]
-    """Why a method has no usable result. Empty if all have one."""
+    """The reasons why methods have no usable result. The list is empty if every method has one."""
 
 
 def run_sweep(
@@ -44,18 +44,18 @@ def run_sweep(
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Results:
-    """Run what is not yet done of a sweep, so the same call starts, resumes and extends it.
+    """Run the unfinished part of a sweep. The same call therefore starts, resumes or extends it.
 
     Args:
         sweep: The path of a sweep file, or a mapping with the same keys.
-        overrides: As `--set`: either `{"search.trials": 50}` or `["search.trials=50"]`.
+        overrides: Values to replace, as with `--set`: either `{"search.trials": 50}` or `["search.trials=50"]`.
         storage: A folder or an s3:// address, in place of the sweep's `storage`.
         address: A Ray cluster to join. By default Ray is started on this machine.
         dry_run: Check and describe the sweep, and download and train nothing.
         quiet: Print nothing. Messages still go to the `lethe_ray` logger.
 
     Returns:
-        The tables, or in a dry run those so far.
+        The sweep's tables. In a dry run, they hold only the runs that had already finished.
 
     Raises:
         InputError: The input is wrong. Nothing has been trained.
@@ -86,7 +86,7 @@ def load_results(location: str | os.PathLike[str]) -> Results:
         location: The sweep's folder or s3:// address, or the output folder of `lethe-ray unlearn`.
 
     Returns:
-        The tables.
+        The tables of the runs that have finished.
 
     Raises:
         InputError: There is no sweep, its manifest is damaged, or a later release wrote it.

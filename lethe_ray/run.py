@@ -1,4 +1,4 @@
-"""Takes a checked plan through its executor to its tables and exports. Sweeps and deletions both come here."""
+"""Runs a checked plan on its executor, and writes its tables and exports. Sweeps and deletions both use it."""
 
 import logging
 from contextlib import nullcontext, suppress
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 def run_plan(
     plan: Plan, prepared: Prepared, executor: Executor, *, dry_run: bool, quiet: bool = False
 ) -> tuple[Session, Exports]:
-    """Run what is left of a sweep. With `quiet`, it only logs."""
+    """Run the unfinished jobs of a sweep. With `quiet`, log messages but draw no progress display or summary."""
     lease = Lease(plan.folder.root)
     try:
         with nullcontext() if dry_run else lease.held():
@@ -43,7 +43,7 @@ def run_plan(
 
 
 def _run_jobs(scheduler: JobScheduler, executor: Executor, lease: Lease, *, quiet: bool) -> None:
-    """Publish what has finished also when the sweep is stopped, without hiding what stopped it."""
+    """Run the jobs and publish the results, even after an error. A failed write then does not hide that error."""
     progress, publisher = Progress(scheduler), Publisher(scheduler)
     scheduler.listeners += [progress.on_event, publisher.on_event]
     try:

@@ -1,4 +1,4 @@
-"""`python -m lethe_ray.sweep FILE`, which is `lethe-ray sweep FILE`."""
+"""Makes `python -m lethe_ray.sweep FILE` do the same as `lethe-ray sweep FILE`."""
 
 import sys
 
