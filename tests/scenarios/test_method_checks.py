@@ -15,7 +15,7 @@ from lethe_ray.methods.registry import BUILT_IN, built_in_methods
 from lethe_ray.storage import Folder
 from lethe_ray.storage.references import ReferenceCache
 
-OWN = Path(__file__).parents[1] / "sweeps/own"
+OWN = Path(__file__).parents[2] / "sweeps/own"
 
 
 @pytest.fixture(scope="module", autouse=True)
