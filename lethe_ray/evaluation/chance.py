@@ -1,4 +1,4 @@
-"""Whether the Original has learned enough for a ranking of methods to mean anything."""
+"""Checks that the Original has learned enough for a ranking of methods to mean anything."""
 
 from collections.abc import Mapping
 
@@ -7,18 +7,18 @@ from torch import Tensor
 
 from lethe_ray.data.images import ImageSet
 
-_LEAST_KAPPA = 0.15
-"""The share of the way from chance to no mistakes, which is Cohen's kappa, below which a model is near chance."""
+_MIN_KAPPA = 0.15
+"""A model is near chance below this Cohen's kappa, which is 0 at chance and 1 without mistakes."""
 
 
 def near_chance_warnings(logits: Mapping[str, Tensor], parts: Mapping[str, ImageSet], remedy: str) -> list[str]:
-    """One warning if the Original is near chance on its retained or its held-out images, and otherwise none.
+    """Return one warning if the Original is near chance on its retained or its held-out images.
 
     On held-out images, twice chance is enough: a model that knows its training images has something to forget.
     """
     for part, images in (("retain", "its own training images"), ("test", "held-out images")):
         accuracy, chance = accuracy_and_chance(logits[part], parts[part].labels.cpu())
-        near = accuracy - chance < _LEAST_KAPPA * (1 - chance)
+        near = accuracy - chance < _MIN_KAPPA * (1 - chance)
         if near and (part == "retain" or accuracy < 2 * chance):
             return [
                 f"The Original is near chance: it gets {accuracy:.1%} of {images} right, and guessing would get "
@@ -28,7 +28,7 @@ def near_chance_warnings(logits: Mapping[str, Tensor], parts: Mapping[str, Image
 
 
 def accuracy_and_chance(logits: Tensor, labels: Tensor) -> tuple[float, float]:
-    """Chance is the accuracy of the model's own guesses in random order. Always naming one class scores that."""
+    """Return the accuracy, and that of the same predictions in random order, which a constant model scores."""
     guesses = logits.argmax(dim=1)
     guessed, true = (torch.bincount(side, minlength=logits.shape[1]).double() for side in (guesses, labels))
     return (guesses == labels).double().mean().item(), (guessed @ true).item() / len(labels) ** 2

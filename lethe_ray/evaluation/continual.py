@@ -15,6 +15,7 @@ JOINT = "joint"
 OF_REQUESTS = ("suppression", "suppression_from_request", "suppressed_acc")
 """The metrics that a sequence without a suppress task does not have."""
 _share = partial(Metric, decimals=3, most=1, aim="max")
+_cost = partial(Metric, cost=True, decimals=0, aim="min")
 _DESCRIPTIONS = {
     "retention": _share(description="Final accuracy on the classes that are retained, from 0 to 1.", headline=True),
     "suppression": _share(
@@ -29,65 +30,52 @@ _DESCRIPTIONS = {
         headline=True,
         aim="min",
     ),
-    "stored_samples": Metric(
-        description="Real training samples that the method holds at the end.",
-        headline=True,
-        cost=True,
-        decimals=0,
-        aim="min",
-    ),
-    "replay_size": Metric(
-        description="The most distinct samples, stored or generated, that one task replays.",
-        cost=True,
-        decimals=0,
-        aim="min",
-    ),
-    "seconds": Metric(description="The method alone, over all tasks, without evaluation.", cost=True, aim="min"),
+    "stored_samples": _cost(description="Real training samples that the method holds at the end.", headline=True),
+    "replay_size": _cost(description="The most distinct samples, stored or generated, that one task replays."),
+    "seconds": _cost(description="The method alone, over all tasks, without evaluation.", decimals=2),
 }
 
 
 @dataclass(frozen=True)
 class TaskResult:
-    """What is measured after one task."""
+    """The measurements after one task. `seconds` counts from the start of the run."""
 
     accuracy: dict[int, float]
     seconds: float
-    """Since the run began."""
     stored_samples: int
     replay_size: int
 
 
 @dataclass(frozen=True)
 class TaskSequenceResult:
-    """What the metrics of one continual run are computed from."""
+    """The input of the continual metrics. `counts` is the number of held-out samples of each class."""
 
     tasks: Tasks
     task_results: Sequence[TaskResult]
     counts: ByClass
-    """The number of held-out samples of each class."""
 
 
 def pooled(accuracy: ByClass, counts: ByClass, classes: Sequence[int]) -> float:
-    """The accuracy on the samples of these classes taken together."""
+    """Return the accuracy on the samples of these classes taken together."""
     return fmean([accuracy[number] for number in classes], [counts[number] for number in classes])
 
 
 def judge(tasks: Tasks, accuracies: Sequence[ByClass], counts: ByClass) -> dict[str, float]:
-    """`accuracies` has an entry for each task, and `counts` is the number of held-out samples of each class."""
+    """Return retention and suppression from the class accuracies after each task and the held-out class sizes."""
     metrics = {"retention": pooled(accuracies[-1], counts, tasks.retained)}
     from_peak, from_request, left, sizes = [], [], [], []
-    for place in tasks.requests:
-        classes = tasks.all[place].classes
-        # A class that is learned again is judged by its last accuracy before that, and no fall is credited twice.
-        start = max(tasks.learned_since(place, number) for number in classes)
-        ends = {number: tasks.suppressed_until(place, number) for number in classes}
-        course = [
+    for index in tasks.requests:
+        classes = tasks.all[index].classes
+        # A class that is learned again is scored by its last accuracy before that, and no fall is credited twice.
+        start = max(tasks.learned_since(index, number) for number in classes)
+        ends = {number: tasks.suppressed_until(index, number) for number in classes}
+        curve = [
             pooled({number: accuracies[min(time, end)][number] for number, end in ends.items()}, counts, classes)
             for time in range(len(tasks))
         ]
-        from_peak.append(max(course[start:]) - course[-1])
-        from_request.append(course[place - 1] - course[-1])
-        left.append(course[-1])
+        from_peak.append(max(curve[start:]) - curve[-1])
+        from_request.append(curve[index - 1] - curve[-1])
+        left.append(curve[-1])
         sizes.append(sum(counts[number] for number in classes))
     if left:
         metrics |= dict(zip(OF_REQUESTS, (fmean(from_peak), fmean(from_request), fmean(left, sizes)), strict=True))

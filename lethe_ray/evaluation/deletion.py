@@ -1,18 +1,18 @@
-"""How a deletion is judged without a Retrain. docs/deletion.md defines each figure."""
+"""The metrics of a deletion, which has no Retrain to compare with. docs/deletion.md defines each."""
 
 import math
 from collections.abc import Iterable
 
 from lethe_ray.evaluation.metric_set import MetricSet
-from lethe_ray.evaluation.one_shot import ORIGINAL, Measurement, ModelOutputs, gap_without_retrain
+from lethe_ray.evaluation.one_shot import ORIGINAL, ModelOutputs, gap_without_retrain
 from lethe_ray.storage.records import Metric, Metrics
 
 FEW = 30
-"""With fewer images, the 95% interval of an accuracy can reach 18 points to each side."""
+"""With fewer images than this, the 95% interval of an accuracy can reach 18 points to each side."""
 
 
-def judge(measurement: Measurement, original: Metrics | None) -> Metrics:
-    """The Original is judged against itself."""
+def _measure(run: ModelOutputs) -> Metrics:
+    measurement, original = run.measurement, run.references.get(ORIGINAL)  # the Original is compared with itself
     assert measurement.unseen is not None
     metrics = measurement.metrics | gap_without_retrain(measurement, original or measurement.metrics)
     original = original or metrics
@@ -21,33 +21,34 @@ def judge(measurement: Measurement, original: Metrics | None) -> Metrics:
         "unseen_mia": measurement.unseen["mia"],
         "accuracy_drop": round(original["test_acc"] - metrics["test_acc"], 9),  # so that a limit of 2 admits 2
         "improvement": original["holdout_gap"] - metrics["holdout_gap"],
+        "seconds": run.seconds,
     }
 
 
 def effective_count(classes: Iterable[tuple[int, float]]) -> int:
-    """How many images, equally weighted, would give `unseen_acc` its standard error, from `Deletion.comparable`."""
+    """Return the effective sample size of `unseen_acc`, from the forgotten and held-out counts of each class."""
     judged = [(listed, unseen) for listed, unseen in classes if unseen]
     spread = sum(listed**2 / unseen for listed, unseen in judged)
     return round(sum(listed for listed, _ in judged) ** 2 / spread) if spread else 0
 
 
-def lead(metrics: Metrics, forgotten: int, unseen: int) -> float:
-    """By how many standard errors the model is more accurate on the forgotten images than on unseen ones."""
+def _z_score(metrics: Metrics, forgotten: int, unseen: int) -> float:
+    """Return by how many standard errors the forgotten images are classified better than unseen ones."""
     share = (metrics["forget_acc"] * forgotten + metrics["unseen_acc"] * unseen) / (forgotten + unseen) / 100
     error = 100 * math.sqrt(share * (1 - share) * (1 / forgotten + 1 / max(1, unseen)))
     return (metrics["forget_acc"] - metrics["unseen_acc"]) / error if error else 0.0
 
 
 def caveats(metrics: Metrics, forgotten: int, unseen: int) -> list[str]:
-    """`unseen` is the `effective_count` of held-out images."""
-    figures = f"{metrics['forget_acc']:.1f}% against {metrics['unseen_acc']:.1f}%"
-    if (errors := lead(metrics, forgotten, unseen)) < -2:
+    """Return a warning if the two accuracies differ significantly. `unseen` is the `effective_count`."""
+    values = f"{metrics['forget_acc']:.1f}% against {metrics['unseen_acc']:.1f}%"
+    if (errors := _z_score(metrics, forgotten, unseen)) < -2:
         return [
-            f"it has forgotten too much. It is less accurate on the forgotten images than on unseen ones ({figures}), "
+            f"it has forgotten too much. It is less accurate on the forgotten images than on unseen ones ({values}), "
             "and that can give them away too."
         ]
     if errors > 2:
-        return [f"it is still more accurate on the forgotten images than on unseen ones ({figures})."]
+        return [f"it is still more accurate on the forgotten images than on unseen ones ({values})."]
     return []
 
 
@@ -67,6 +68,4 @@ _DESCRIPTIONS = {
     "improvement": Metric(description="By how much holdout_gap is below that of the model as it came.", aim="max"),
     "seconds": Metric(description="Time of the method alone.", cost=True, aim="min"),
 }
-AGAINST_UNSEEN = MetricSet[ModelOutputs](
-    _DESCRIPTIONS, lambda run: judge(run.measurement, run.references.get(ORIGINAL)) | {"seconds": run.seconds}
-)
+AGAINST_UNSEEN = MetricSet(_DESCRIPTIONS, _measure)

@@ -23,19 +23,19 @@ FALSE_POSITIVE_RATES = 0.1, 0.01, 0.001
 
 
 def margins(logits: Tensor, labels: Tensor) -> Reals:
-    """log p - log(1 - p) of the true class, from the logits, so that it stays finite."""
+    """Return log p - log(1 - p) of the true class, computed from the logits so that it stays finite."""
     logits, labels = logits.double(), labels.cpu()[:, None]
     return (logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(dim=1)).numpy()
 
 
 def memberships(shadow: int, count: int, seed: int) -> Flags:
-    """Shadows come in pairs with opposite halves, so each image is in exactly half of an even number of them."""
+    """Return the images that a shadow model learns. Each pair of shadows gets opposite halves of them."""
     half = np.random.RandomState([seed, shadow // 2]).permutation(count) < count // 2
     return ~half if shadow % 2 else half
 
 
 def log_ratios(target: Reals, shadows: Reals, members: Flags) -> Reals:
-    """How much likelier each image's margin is if it was learned and unlearned. `shadows` has a row for each model."""
+    """Return each image's log-likelihood ratio of unlearned to unseen. `shadows` has a row for each model."""
     likelihoods = []
     for side in (members, ~members):
         seen = np.where(side, shadows, np.nan)
@@ -48,9 +48,10 @@ def log_ratios(target: Reals, shadows: Reals, members: Flags) -> Reals:
 
 @dataclass(frozen=True)
 class Success:
+    """An attack's AUC, and its true-positive rate at each false-positive rate that admits an unseen image."""
+
     auc: float
     true_positive_rates: dict[float, float]
-    """By false-positive rate. One that is below a single unseen image is left out."""
 
     @classmethod
     def of(cls, scores: Reals, forgotten: Flags) -> "Success":
@@ -60,12 +61,12 @@ class Success:
 
 
 def chance_margin(forgotten: int, unseen: int) -> float:
-    """An attack that guesses has an AUC within this of 0.5, 19 times in 20 (Mann and Whitney)."""
+    """Return the half-width of the 95% interval around 0.5 for the AUC of a random attack (Mann-Whitney)."""
     return 1.96 * math.sqrt((forgotten + unseen + 1) / (12 * forgotten * unseen))
 
 
 def percentiles(forgotten: Reals, labels: Integers, unseen: Reals, unseen_labels: Integers) -> Reals:
-    """For each forgotten image, the share of unseen images of its class with a lower margin. NaN if there are none."""
+    """Return for each forgotten image the share of unseen images of its class with a lower margin, or NaN."""
     shares = np.full(len(forgotten), np.nan)
     for label in np.intersect1d(labels, unseen_labels):
         others, own = np.sort(unseen[unseen_labels == label]), forgotten[labels == label]

@@ -1,4 +1,4 @@
-"""The unit of the metric registry."""
+"""The type of an entry in the metric registry."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

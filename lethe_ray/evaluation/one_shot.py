@@ -40,7 +40,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Measurement:
-    """All that one model's own predictions tell."""
+    """The metrics that need only one model's predictions, and no reference model."""
 
     metrics: Metrics
     unseen: Metrics | None
@@ -49,7 +49,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class ModelOutputs:
-    """What the metrics of one model are computed from. Tensors are by part: forget, retain and test."""
+    """The input of the one-shot and deletion metrics. Tensors are keyed by part: forget, retain and test."""
 
     logits: Mapping[str, Tensor]
     labels: Mapping[str, Tensor]
@@ -58,7 +58,7 @@ class ModelOutputs:
     references: Mapping[str, Metrics]
     """The metrics of the reference models on this seed and split."""
     retrain_logits: Mapping[str, Tensor]
-    """Empty in a deletion, which has no Retrain."""
+    """Retrain's logits, which are empty in a deletion."""
 
     @cached_property
     def measurement(self) -> Measurement:
@@ -84,7 +84,7 @@ def gaps_to_retrain(metrics: Metrics, retrain: Metrics) -> Metrics:
 
 
 def divergences(logits: Mapping[str, Tensor], retrain: Mapping[str, Tensor]) -> Metrics:
-    """KL(Retrain ‖ model) and JS, as means over each part's images. Logarithms keep a confident mistake finite."""
+    """Return the mean KL(Retrain ‖ model) and JS of each part, in log space so that they stay finite."""
     totals = {f"{kind}_{part}": 0.0 for kind in ("kl", "js") for part in logits}
     for part in logits:
         for pair in zip(retrain[part].split(4096), logits[part].split(4096), strict=True):
@@ -100,7 +100,7 @@ def _kl(log_p: Tensor, log_q: Tensor) -> float:
 
 
 def gap_without_retrain(measurement: Measurement, original: Metrics) -> Metrics:
-    """`holdout_gap`, or nothing if no held-out image shares a class with the forget set."""
+    """Return `holdout_gap`, or no metric if no held-out image shares a class with the forget set."""
     if measurement.unseen is None:
         return {}
     forgetting = _mean_gap(measurement.metrics, measurement.unseen, "forget_acc", "mia")
@@ -111,21 +111,21 @@ def gap_without_retrain(measurement: Measurement, original: Metrics) -> Metrics:
 def _if_unseen(
     forget: Predictions, retain: Predictions, held_out: Predictions, called_unseen: NDArray[np.bool_]
 ) -> Metrics | None:
-    """Held-out figures class by class, weighted as the classes occur in the forget set."""
-    figures, weights = [], []
+    """Return the FA and MIA of held-out images, with each class weighted by its count in the forget set."""
+    values, weights = [], []
     retained = set(np.unique(retain.labels))
     for label, count in zip(*np.unique(forget.labels, return_counts=True), strict=True):
         alike = held_out.labels == label
         if label not in retained:
-            figures.append((0.0, 100.0))  # a model that never saw a class does not predict it
+            values.append((0.0, 100.0))  # a model that never saw a class does not predict it
         elif alike.any():
-            figures.append((percent(held_out.correct[alike]), percent(called_unseen[alike])))
+            values.append((percent(held_out.correct[alike]), percent(called_unseen[alike])))
         else:
             continue
         weights.append(count)
-    if not figures:
+    if not values:
         return None
-    accuracy, mia = np.average(figures, axis=0, weights=weights)
+    accuracy, mia = np.average(values, axis=0, weights=weights)
     return {"forget_acc": float(accuracy), "mia": float(mia)}
 
 

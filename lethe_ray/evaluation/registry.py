@@ -12,7 +12,6 @@ METRIC_SETS: Mapping[str, tuple[MetricSet[Any], ...]] = {
     "deletion": (deletion.AGAINST_UNSEEN,),
     "continual": (continual.OVER_TASKS,),
 }
-"""A continual scenario passes them a `TaskSequenceResult`, and the others a `ModelOutputs`."""
 
 
 def describe_metrics(scenario_type: str) -> dict[str, Metric]:
