@@ -17,8 +17,8 @@ from lethe_ray.data.formats import read_digits
 from lethe_ray.methods.continual.base import ContinualMethod
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.scenarios.base import InputCache
-from lethe_ray.scenarios.continual.results import COSTS
 from lethe_ray.scenarios.continual.spec import ContinualSpec
+from lethe_ray.scenarios.continual.task_loop import COSTS
 from lethe_ray.storage import Folder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime

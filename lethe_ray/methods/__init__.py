@@ -1,11 +1,10 @@
-"""What you need to write a method of your own. These names are public; docs/own-methods.md explains them."""
+"""The public names for writing a method of your own. docs/own-methods.md explains them."""
 
 from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lethe_ray.methods.continual.base import ContinualMethod, Learner, ReplayMethod
-from lethe_ray.methods.continual.setting import Setting
+from lethe_ray.methods.continual.base import ContinualMethod, Learner, ReplayMethod, Setting
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import Count, NonNegative, Positive, Share
 from lethe_ray.training.recipe import Recipe
@@ -50,9 +49,9 @@ def check_method(method: type[OneShotMethod | ContinualMethod], options: Mapping
         A sentence for each rule that it breaks, so a test is `assert check_method(MyMethod) == []`.
 
     Raises:
-        InputError: The class is no complete method, or refuses the options.
+        InputError: The class is not a complete method, or it refuses the options.
     """
-    # This name was released here, but the checks need a scenario, and so live a layer above the methods.
+    # The checks need a scenario, so they live in a layer above this one and cannot be imported at the top.
     findings = import_module("lethe_ray.scenarios.method_checks").findings(method, options or {})
     return [f"{rule}: {problem}" for rule, problem in findings if problem]
 

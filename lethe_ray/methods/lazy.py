@@ -1,4 +1,4 @@
-"""The names of `toolkit`, deferred. So a method's options sit beside its code, and are still checked without torch."""
+"""The names of `toolkit`, imported on first use, so that a method's options can be checked without torch."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""What a method's `type` names: an entry of the registry, or a user's class as `my_module:MyMethod`."""
+"""Resolves a method's `type` to an entry of the registry, or to a user's class written as `my_module:MyMethod`."""
 
 import re
 import traceback
@@ -16,7 +16,7 @@ from lethe_ray.methods.registry import BUILT_IN, built_in_methods, installed_met
 from lethe_ray.methods.user_code import UserCode
 from lethe_ray.options import MethodOptions
 
-_OWN = re.compile(r"(?P<module>(?!\d)\w+(\.(?!\d)\w+)*):(?P<name>\w+)")
+_USER_CLASS = re.compile(r"(?P<module>(?!\d)\w+(\.(?!\d)\w+)*):(?P<name>\w+)")
 _BASES: Mapping[type[MethodOptions], str] = {OneShotMethod: "one_shot", ContinualMethod: "continual"}
 _VALUES = (bool, int, float, str, NoneType)
 
@@ -28,7 +28,7 @@ class MethodType:
     name: str
     source: type[MethodOptions] | UserCode
     target: str = ""
-    """For a user's code, the class as `module:Class`."""
+    """The class as `module:Class`, if it is a user's."""
     version: int = 1
 
     @classmethod
@@ -54,29 +54,29 @@ class MethodType:
     @classmethod
     def own(cls, target: str, folders: Sequence[Path]) -> "MethodType":
         """Import a user's `module:Class` from these folders, or from wherever Python finds it."""
-        parts = _OWN.fullmatch(target)
+        parts = _USER_CLASS.fullmatch(target)
         if parts is None or parts["module"].partition(".")[0] in ("__main__", "lethe_ray"):
             raise BadValue((), "write your own method as my_module:MyMethod, for a class in the file my_module.py.")
         code = UserCode.find(parts["module"], folders)
-        own = cls(target, code, target)
-        with own.wrap_user_errors("cannot be imported"):
+        method = cls(target, code, target)
+        with method.wrap_user_errors("cannot be imported"):
             defined = vars(code.import_module(parts["module"]))
         if parts["name"] not in defined:
             classes = [key for key, value in defined.items() if getattr(value, "__module__", "") in code.sources]
             hint = suggest(parts["name"], classes) if classes else "Define it there."
             raise BadValue((), f"{parts['module']} has no {parts['name']}. {hint}")
-        return own
+        return method
 
     @property
     def code(self) -> str | None:
-        """A hash of a user's code, or a built-in method's version. Version 1 has none, as in the first release."""
+        """The hash of a user's code, or a built-in method's version. Version 1 gives `None`, as old records do."""
         if isinstance(self.source, UserCode):
             return self.source.key
         return None if self.version == 1 else f"v{self.version}"
 
     @property
     def key(self) -> str:
-        """All that its results depend on, beside its options."""
+        """The name and code of the method. Together with its options, they determine its results."""
         return f"{self.name}@{self.code}" if self.code else self.name
 
     @property
@@ -107,13 +107,13 @@ class MethodType:
             frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
             if isinstance(error, SyntaxError):
                 frames.append((error.filename or "", error.lineno))
-            place = next((f" at {file}:{line}" for file, line in reversed(frames) if file in files), "")
+            location = next((f" at {file}:{line}" for file, line in reversed(frames) if file in files), "")
             cause = " ".join((error.msg if isinstance(error, SyntaxError) else str(error)).split())[:500].rstrip(".")
-            raise BadValue((), f"{self.name} {problem}{place}: {type(error).__name__}: {cause}.") from error
+            raise BadValue((), f"{self.name} {problem}{location}: {type(error).__name__}: {cause}.") from error
 
 
 class UnknownMethod(BadValue):
-    """The name may have been meant as a label."""
+    """No method has this name, which may have been meant as a label."""
 
 
 def method_base_of(method: Any) -> type[MethodOptions]:

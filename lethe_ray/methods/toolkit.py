@@ -1,4 +1,4 @@
-"""The parts of the package that methods use and that import torch. The built-in ones reach them through `lazy`."""
+"""Everything that methods use and that imports torch. Built-in methods import it through `lazy`."""
 
 from lethe_ray.data.images import Batch, ImageBatch, ImageSet
 from lethe_ray.data.mixture import Mixture

@@ -1,4 +1,4 @@
-"""A user's modules as text. It is read once, so every worker runs what was hashed, with no file and no installation."""
+"""A user's modules as text. They are read once, so every worker runs what was hashed without needing the files."""
 
 import ast
 import importlib
@@ -16,11 +16,13 @@ from types import ModuleType
 from lethe_ray.errors import BadValue, suggest
 from lethe_ray.storage import digest
 
+_LIBRARY_FOLDERS = "site-packages", "dist-packages"
+
 
 @dataclass(frozen=True)
 class ModuleSource:
     file: str
-    """From the folder that holds the top module."""
+    """The path relative to the folder that holds the top-level module."""
     text: str
 
     @property
@@ -37,19 +39,18 @@ class UserCode:
 
     @classmethod
     def find(cls, module: str, folders: Sequence[Path]) -> "UserCode":
-        """Looks in these folders, and then wherever Python does."""
+        """Read a module and its imports from the first of `folders` that has it, or else from where Python would."""
         top = module.partition(".")[0]
-        places = chain(folders, map(Path, sys.path), _editable_roots(top))
-        folder = next((place.absolute() for place in places if _read(place, module)), None)
+        roots = chain(folders, map(Path, sys.path), _editable_roots(top))
+        folder = next((root.absolute() for root in roots if _read(root, module)), None)
         if folder is None and not folders:
             raise BadValue((), f"its entry point names the module {module}, which has no source. Install it again.")
         if folder is None:
             there = [file.stem for file in folders[0].glob("*.py")]
             hint = suggest(module, there) if there else "Put it beside the sweep file."
-            raise BadValue(
-                (), f"there is no {module.replace('.', '/')}.py in {folders[0]}, nor is it installed. {hint}"
-            )
-        installed = folder.name in ("site-packages", "dist-packages")
+            file = f"{module.replace('.', '/')}.py"
+            raise BadValue((), f"there is no {file} in {folders[0]}, nor is it installed. {hint}")
+        installed = folder.name in _LIBRARY_FOLDERS
         sources: dict[str, ModuleSource] = {}
         pending = list(_with_parents(module))
         while pending:
@@ -63,9 +64,7 @@ class UserCode:
                 sources[name] = source
                 pending += _imports(name, source)
         for parent in {parent for name in sources for parent in _with_parents(name)} - sources.keys():
-            sources[parent] = ModuleSource(
-                f"{parent.replace('.', '/')}/__init__.py", ""
-            )  # a package may lack this file
+            sources[parent] = ModuleSource(f"{parent.replace('.', '/')}/__init__.py", "")  # a namespace package
         return cls(folder, sources)
 
     @property
@@ -80,7 +79,7 @@ class UserCode:
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Serves one `UserCode` at a time, ahead of the files. A process runs one job at a time."""
+    """An import hook that serves one `UserCode` ahead of any files. A process runs only one job at a time."""
 
     code = UserCode(Path(), {})
 
@@ -125,11 +124,9 @@ def _read(folder: Path, module: str) -> ModuleSource | None:
 
 
 def _refuse_shadowing(name: str, file: Path) -> None:
-    libraries = [place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")]
-    found = PathFinder.find_spec(name, libraries)
-    if name in sys.stdlib_module_names or (
-        found and found.origin and file.read_bytes() != Path(found.origin).read_bytes()
-    ):
+    found = PathFinder.find_spec(name, [path for path in sys.path if Path(path).name in _LIBRARY_FOLDERS])
+    origin = found.origin if found else None
+    if name in sys.stdlib_module_names or (origin and file.read_bytes() != Path(origin).read_bytes()):
         raise BadValue((), f"{file} has the name of a module of Python or of an installed package. Rename it.")
 
 
@@ -139,7 +136,7 @@ def _with_parents(module: str) -> Iterator[str]:
 
 
 def _imports(module: str, source: ModuleSource) -> Iterator[str]:
-    """Every name that may be a module, also in imports inside functions."""
+    """Yield every imported name that may be a module, including those imported inside functions."""
     try:
         nodes = list(ast.walk(ast.parse(source.text)))
     except (SyntaxError, ValueError):

@@ -1,36 +1,24 @@
-"""All that the engine knows of an unlearning problem."""
+"""The interface between the engine and an unlearning problem."""
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from lethe_ray.data.arrays import Images, Integers
 from lethe_ray.data.spec import DataSpec, Selection
 from lethe_ray.errors import show, under
 from lethe_ray.evaluation.registry import describe_metrics
 from lethe_ray.lazy import nn
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import MethodOptions, Options
-from lethe_ray.storage.records import (
-    FORMAT_VERSION,
-    Curves,
-    Direction,
-    Grid,
-    Metric,
-    Metrics,
-    Precision,
-    ReferenceRoles,
-    Split,
-    Status,
-)
+from lethe_ray.storage.records import Curves, Direction, Grid, Metric, Metrics, Precision, ReferenceRoles, Split, Status
 from lethe_ray.storage.references import ReferenceCache
 
 if TYPE_CHECKING:
     from lethe_ray.models.classifier import Classifier
+    from lethe_ray.models.spec import ModelSpec
     from lethe_ray.training.runtime import WorkerRuntime
 
 ByModel = Mapping[str, Metrics]
@@ -39,20 +27,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Reference:
-    """A model that has to be trained before methods can be judged."""
+    """A model that has to be trained before methods can be evaluated."""
 
     name: str
     key: str
     epochs: int
     shared: bool = False
-    """Whether it serves every seed."""
+    """Whether one model serves every seed."""
     needs: tuple[str, ...] = ()
-    """The keys of those that must be trained before it."""
+    """The keys of the reference models that must be trained before it."""
     data_parallel: bool = True
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one run, from which its record is made."""
+
     status: Status
     metrics: Metrics = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
@@ -63,33 +53,33 @@ class Outcome:
 
 
 class Scenario(ABC):
-    """Holds its data and is sent whole to each worker."""
+    """An unlearning problem with its data. It is sent whole to each worker."""
 
     key: str
-    """Changes whenever anything changes that a run's result depends on, the method and seed apart."""
+    """A digest of everything that a run's result depends on, except the method and the seed."""
     own_file_names: tuple[str, ...] = ()
-    """Those files of an export whose names come from the user's model."""
+    """The names of the exported files that are named after those of the user's model."""
     precision: Precision | None = None
-    """Of all its training steps. With `None`, each worker follows `resources.precision`."""
+    """The precision of all its training. With `None`, each worker follows `resources.precision`."""
 
     def in_precision(self, precision: Precision) -> Self:
-        """A copy that trains in this precision, under keys of its own. A scenario without a choice returns itself."""
+        """Return a copy with keys of its own that trains in `precision`, or `self` if the precision is fixed."""
         return self
 
     def gains_from_bf16(self) -> bool:
-        """Whether a CPU that has bf16 would train its model faster in it."""
+        """Return whether a CPU that supports bf16 would train the model faster in it."""
         return False
 
     @abstractmethod
     def sample_models(self) -> list[tuple[nn.Module, tuple[int, ...]]]:
-        """A new model of each architecture that it runs, with the shape of one input, for a worker's self-test."""
+        """Return a new model of each architecture with the shape of one input, for a worker's self-test."""
 
     @abstractmethod
     def references(self, seed: int) -> list[Reference]: ...
 
     @abstractmethod
     def epochs(self, method: Options) -> int:
-        """About how many epochs a run reports. The time left is estimated from these."""
+        """Estimate how many epochs a run reports, for the time estimate."""
 
     @abstractmethod
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None: ...
@@ -98,32 +88,25 @@ class Scenario(ABC):
     def measure_references(
         self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
     ) -> dict[str, Outcome]:
-        """The named yardsticks, or all. The noise floor's model need not exist unless it is among them."""
+        """Evaluate the named reference models, or all. The noise floor's model need only exist if it is among them."""
 
     @abstractmethod
     def run(
         self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Outcome:
-        """Applies a method and judges it. `measured` has the references' metrics on this seed and split."""
+        """Apply a method and evaluate it. `measured` has the reference models' metrics on this seed and split."""
 
     @abstractmethod
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
-        """The files of `best/<method>/`, by name."""
-
-
-def split_file(images: Images, seed: int, parts: Mapping[str, Integers]) -> bytes:
-    """An export's `split.json`, which lists each part's rows by their ids in the source."""
-    ids = {name: [images.ids[row] for row in rows] for name, rows in parts.items()}
-    return json.dumps({"format_version": FORMAT_VERSION, "seed": seed, **ids}).encode()
+        """Return the files of `best/<method>/`, by name."""
 
 
 @dataclass
 class InputCache:
-    """Shared by the scenarios of one sweep, so that a matrix holds each data set and model once."""
+    """The data sets and models that a sweep's scenarios share, and the notes for the user about them."""
 
     download: bool
     notes: list[str] = field(default_factory=list)
-    """What the user should hear of them."""
     _opened: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     def cached(self, make: Callable[[], T], *key: object) -> T:
@@ -149,30 +132,41 @@ class ScenarioSpec(Options):
         return describe_metrics(self.model_dump()["type"])
 
     def label_of(self, key: str, value: Any) -> str:
-        """The value that a matrix gave to one of its keys, as it appears in the scenario's label."""
+        """Format the value that a matrix gave to `key`, for the scenario's label."""
         return value if isinstance(value, str) else show(value, 10_000)
 
     def unmeasured(self) -> Mapping[str, str]:
-        """The metrics that this scenario's runs will not have, each with the reason."""
+        """Return the metrics that this scenario's runs will not have, each with the reason."""
         return {}
 
     @abstractmethod
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
-        """A function that refuses options which cannot work here, naming keys of the method, or warns of them."""
+        """Return a function that raises `BadValue` for a method's options that cannot work, or returns a warning."""
 
     @abstractmethod
     def check(self, inputs: InputCache) -> None:
-        """Every check that needs the data's labels, but neither its pixels nor the model."""
+        """Run every check that needs the data's labels, but neither its pixels nor the model."""
 
     @abstractmethod
     def prepare(self, inputs: InputCache) -> Scenario: ...
 
 
-def checking_on(meta_model: Classifier) -> Callable[[Options], str | None]:
-    """Return the `method_check` of a scenario with one-shot methods."""
+class UnlearningSpec(ScenarioSpec):
+    """The base of the specs of the one-shot and deletion scenarios."""
 
-    def check(method: Options) -> str | None:
-        assert isinstance(method, OneShotMethod)
-        return method.check(meta_model)
+    method_base = OneShotMethod
+    if TYPE_CHECKING:  # subclasses declare the field, since its position orders the stored settings
+        model: ModelSpec
 
-    return check
+    def meta_model(self, inputs: InputCache) -> Classifier:
+        with under("model"):
+            return inputs.cached(lambda: self.model.meta_model(download=inputs.download), repr(self.model))
+
+    def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
+        model = self.meta_model(inputs)
+
+        def check(method: Options) -> str | None:
+            assert isinstance(method, OneShotMethod)
+            return method.check(model)
+
+        return check

@@ -3,7 +3,7 @@
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from lethe_ray.errors import BadValue, InputError
 from lethe_ray.methods.method_type import method_base_of
 from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import Options
-from lethe_ray.scenarios.base import InputCache, Outcome, ScenarioSpec
+from lethe_ray.scenarios.base import InputCache, ScenarioSpec
 from lethe_ray.scenarios.continual.scenario import Continual
 from lethe_ray.scenarios.continual.spec import ContinualSpec
 from lethe_ray.scenarios.one_shot.scenario import OneShot
@@ -33,35 +33,29 @@ _SCENARIOS: dict[type[ScenarioSpec], dict[str, Any]] = {
     OneShotSpec: {"model": {"name": "vit_tiny_patch16_224", "args": _VIT}, "forget": {"fraction": 0.2}},
     ContinualSpec: {"type": "continual", "tasks": [{"learn": [0, 1, 2]}, {"suppress": [1]}, {"learn": [3, 4]}]},
 }
+_REQUEST_LAST = [{"learn": [0, 1]}, {"suppress": [1]}]
 
 
 class _Broken(Exception):
-    """A rule is not kept."""
+    """The method breaks a rule, and the message says how."""
 
 
 @dataclass
 class _Run:
-    outcome: Outcome
+    weights: bytes
+    caveats: list[str]
     checkpoints: list[bytes]
 
-    @property
-    def weights(self) -> bytes:
-        assert self.outcome.weights
-        return self.outcome.weights()
 
+class _Harness:
+    """A method with a tiny scenario to run it on. `changes` override keys of the scenario."""
 
-@dataclass
-class _Bench:
-    """A scenario with its references."""
-
-    method: Options
-    kind: type[ScenarioSpec]
-    cache: ReferenceCache
-    changes: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        spec, inputs = self.kind.parse(_COMMON | _SCENARIOS[self.kind] | dict(self.changes)), InputCache(download=False)
-        spec.method_check(inputs)(self.method)
+    def __init__(self, method: Options, kind: type[ScenarioSpec], cache: ReferenceCache, **changes: Any) -> None:
+        self.method = method
+        self.kind = kind
+        self.cache = cache
+        spec, inputs = kind.parse(_COMMON | _SCENARIOS[kind] | changes), InputCache(download=False)
+        spec.method_check(inputs)(method)
         scenario = spec.prepare(inputs)
         assert isinstance(scenario, OneShot | Continual)
         self.scenario = scenario
@@ -80,25 +74,26 @@ class _Bench:
         outcome = self.scenario.run(self.method, 0, "validation", self.measured, self.cache, runtime)
         if outcome.status != "ok":
             raise _Broken(f"It diverged: {outcome.error}. Try it with gentler options.")
-        return _Run(outcome, saved)
+        assert outcome.weights
+        return _Run(outcome.weights(), outcome.caveats, saved)
 
     def run_on(self, **changes: Any) -> _Run:
-        return _Bench(self.method, self.kind, self.cache, changes).run()
+        return _Harness(self.method, self.kind, self.cache, **changes).run()
 
 
 def findings(method: type[Options], options: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
-    """Each rule, with how it is broken. Raises `InputError` if the class or the options cannot be tried at all."""
+    """Yield each rule with how it is broken, or `None`. Raise `InputError` if the method cannot be tried at all."""
     with tempfile.TemporaryDirectory(prefix="lethe-check-") as scratch:
         try:
             kind = OneShotSpec if method_base_of(method) is OneShotMethod else ContinualSpec
-            bench = _Bench(method.parse(options), kind, ReferenceCache(Folder.at(scratch)))
+            harness = _Harness(method.parse(options), kind, ReferenceCache(Folder.at(scratch)))
         except BadValue as error:
             raise InputError(f"{getattr(method, '__name__', method)}: {error}") from error
         runs: list[_Run] = []
-        yield "it runs, leaves the data alone, and can be exported", _problem(lambda: runs.append(bench.run()))
+        yield "it runs, leaves the data alone, and can be exported", _problem(lambda: runs.append(harness.run()))
         if runs:
-            for rule, check in (_RULES | _OWN_RULES[kind]).items():
-                yield rule, _problem(partial(check, bench, runs[0]))
+            for rule, check in (_RULES | _RULES_BY_SCENARIO[kind]).items():
+                yield rule, _problem(partial(check, harness, runs[0]))
 
 
 def _problem(check: Callable[[], object]) -> str | None:
@@ -111,56 +106,54 @@ def _problem(check: Callable[[], object]) -> str | None:
     return None
 
 
-def _options_survive(bench: _Bench, first: _Run) -> None:
-    stored = bench.method.model_dump()
-    if type(bench.method).parse(stored).model_dump() != stored:
+def _options_survive(harness: _Harness, first: _Run) -> None:
+    stored = harness.method.model_dump()
+    if type(harness.method).parse(stored).model_dump() != stored:
         raise _Broken("They change when they are read again. Let validators only check.")
 
 
-def _repeats(bench: _Bench, first: _Run) -> None:
-    if bench.run().weights != first.weights:
+def _repeats(harness: _Harness, first: _Run) -> None:
+    if harness.run().weights != first.weights:
         raise _Broken("Two runs differ. Draw from the global generators or `context.seed`, and keep no global state.")
 
 
-def _resumes(bench: _Bench, first: _Run) -> None:
+def _resumes(harness: _Harness, first: _Run) -> None:
     count = len(first.checkpoints)
-    for place in sorted({count * quarter // 4 for quarter in range(4)} | {count - 1}) if count else ():
-        if bench.run(first.checkpoints[place]).weights != first.weights:
+    for index in sorted({count * quarter // 4 for quarter in range(4)} | {count - 1}) if count else ():
+        if harness.run(first.checkpoints[index]).weights != first.weights:
             raise _Broken(
-                f"From checkpoint {place + 1} of {count} it ends elsewhere. Call `context.reseed` before a draw "
+                f"From checkpoint {index + 1} of {count} its result differs. Call `context.reseed` before a draw "
                 "between two fits, keep no state across epochs in a loss, and keep a learner's state in `parts`."
             )
 
 
-def _acts(bench: _Bench, first: _Run) -> None:
-    if UNCHANGED in first.outcome.caveats:
+def _acts(harness: _Harness, first: _Run) -> None:
+    if UNCHANGED in first.caveats:
         raise _Broken("The weights are still the Original's. Change the model that it is given, in place.")
 
 
-def _deletes(bench: _Bench, first: _Run) -> None:
-    train = bench.scenario.dataset.train
+def _deletes(harness: _Harness, first: _Run) -> None:
+    train = harness.scenario.dataset.train
     pixels = train.pixels[train.labels == 1]
     forms = [image.tobytes() for images in (pixels, pixels / np.float32(255)) for image in images]
     if any(form in first.checkpoints[-1] for form in forms):
         raise _Broken("Its state still holds an image of the suppressed class. Delete those in `discard`.")
 
 
-_Check = Callable[[_Bench, _Run], object]
+_Check = Callable[[_Harness, _Run], object]
 _RULES: dict[str, _Check] = {
     "its options survive a record": _options_survive,
     "one seed gives one result": _repeats,
     "it goes on from a checkpoint": _resumes,
 }
-_OWN_RULES: dict[type[ScenarioSpec], dict[str, _Check]] = {
+_RULES_BY_SCENARIO: dict[type[ScenarioSpec], dict[str, _Check]] = {
     OneShotSpec: {
         "it changes the model": _acts,
-        "it runs on a forget set of one image": lambda bench, _: bench.run_on(forget={"fraction": 0.005}),
-        "it runs on a whole class": lambda bench, _: bench.run_on(forget={"classes": [3]}),
+        "it runs on a forget set of one image": lambda harness, _: harness.run_on(forget={"fraction": 0.005}),
+        "it runs on a whole class": lambda harness, _: harness.run_on(forget={"classes": [3]}),
     },
     ContinualSpec: {
         "a request deletes the class's images": _deletes,
-        "it runs when a request comes last": lambda bench, _: bench.run_on(
-            tasks=[{"learn": [0, 1]}, {"suppress": [1]}]
-        ),
+        "it runs when a request comes last": lambda harness, _: harness.run_on(tasks=_REQUEST_LAST),
     },
 }

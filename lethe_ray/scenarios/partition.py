@@ -1,6 +1,7 @@
-"""Which images are for validation, which are forgotten and which are retained."""
+"""Splits the training images into those for validation and those that a scenario learns, forgets and retains."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -8,11 +9,13 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from lethe_ray.data.arrays import Integers, class_number, validation_rows
+from lethe_ray.data.arrays import Images, Integers, class_number, stratified_rows, validation_rows
 from lethe_ray.data.matching import Names
 from lethe_ray.data.spec import Selection
+from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import BadValue, listed, under
 from lethe_ray.options import InputPath, Number, Options
+from lethe_ray.storage.records import FORMAT_VERSION
 from lethe_ray.training.seeds import derive_seed
 
 
@@ -23,7 +26,7 @@ class ForgetSpec(Options):
 
     @field_validator("fraction")
     @classmethod
-    def _a_part(cls, fraction: float | None) -> float | None:
+    def _between_0_and_1(cls, fraction: float | None) -> float | None:
         if fraction is not None and not 0 < fraction < 1:
             empty = "forget" if fraction <= 0 else "retain"
             raise ValueError(f"leaves the {empty} set empty. Use a share between 0 and 1, such as 0.1 for 10%.")
@@ -32,39 +35,36 @@ class ForgetSpec(Options):
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         if [self.fraction, self.classes, self.file].count(None) != 2:
-            raise BadValue(
-                (),
-                "needs exactly one of `fraction`, `classes` and `file`, as in {fraction: 0.1}. "
-                "In --set, null removes one.",
-            )
+            problem = "needs exactly one of `fraction`, `classes` and `file`, as in {fraction: 0.1}."
+            raise BadValue((), f"{problem} In --set, null removes one.")
         return self
 
     def class_numbers(self, names: Sequence[str]) -> list[int]:
         numbers = set()
-        for place, given in enumerate(self.classes or ()):
-            with under("classes", place):
+        for index, given in enumerate(self.classes or ()):
+            with under("classes", index):
                 numbers.add(class_number(given, names))
         return sorted(numbers)
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Row numbers into the train images, except for `test`."""
+    """The split of a one-shot or deletion scenario. All but `judged_test` are rows of the training images."""
 
     trained: Integers
-    """What the Original learns from: forget and retain together."""
+    """The rows that the Original learns from: forget and retain together."""
     validation: Integers
     judged_validation: Integers
     judged_test: Integers
-    """Held-out images that count. Forgotten classes are left out of both, since Retrain cannot know them."""
+    """The held-out rows that are evaluated. Both omit forgotten classes, since Retrain cannot know them."""
     fixed: Integers | None
-    """The rows to forget, unless each seed draws its own."""
+    """The rows to forget, or `None` if each seed draws its own."""
     forget_count: int
     whole_classes: bool
     """Whether no class of the forget set is retained."""
 
     @classmethod
-    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str]) -> "Partition":
+    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str]) -> Self:
         labels, validation = selection.train_labels, validation_rows(selection.train_labels)
         fixed, gone = None, []
         if forget.file:
@@ -84,20 +84,16 @@ class Partition:
         for number in gone:
             if number not in labels[trained]:
                 raise BadValue(key, f"class {number} has no training images, so its forget set is empty. Remove it.")
-        count = len(fixed) if fixed is not None else round((forget.fraction or 0) * len(trained))
+        request = round((forget.fraction or 0) * len(trained)) if fixed is None else fixed
         with under(*key):
-            return cls.checked(labels, selection.test_labels, trained, validation, fixed, count)
+            return cls.checked(labels, selection.test_labels, trained, validation, request)
 
     @classmethod
     def checked(
-        cls,
-        labels: Integers,
-        test_labels: Integers,
-        trained: Integers,
-        validation: Integers,
-        fixed: Integers | None,
-        count: int,
-    ) -> "Partition":
+        cls, labels: Integers, test_labels: Integers, trained: Integers, validation: Integers, forget: Integers | int
+    ) -> Self:
+        """Build a partition and check that no part is empty. `forget` is the rows, or how many each seed draws."""
+        fixed, count = (None, forget) if isinstance(forget, int) else (forget, len(forget))
         if count == 0:
             raise BadValue((), f"leaves the forget set empty, out of {len(trained)} training images. Raise it.")
         if count == len(trained):
@@ -111,7 +107,7 @@ class Partition:
         return cls(trained, validation, judged_validation, judged_test, fixed, count, whole)
 
     def forget(self, seed: int) -> Integers:
-        """Uniform and without replacement, as in SalUn. On one seed, a larger fraction contains a smaller one."""
+        """Return the rows to forget, drawn uniformly as in SalUn. A larger fraction contains a smaller one."""
         if self.fixed is not None:
             return self.fixed
         shuffled = np.random.RandomState(derive_seed(seed, "forget")).permutation(self.trained)
@@ -119,3 +115,40 @@ class Partition:
 
     def retain(self, seed: int) -> Integers:
         return np.setdiff1d(self.trained, self.forget(seed))
+
+
+@dataclass(frozen=True)
+class TaskPartition:
+    """The split of a continual scenario's training images, as rows."""
+
+    validation: Integers
+    encoder: Integers
+    tasks: Integers
+
+    @classmethod
+    def of(cls, labels: Integers, encoder_share: float) -> Self:
+        validation = validation_rows(labels)
+        rest = np.setdiff1d(np.arange(len(labels)), validation)
+        encoder = rest[stratified_rows(labels[rest], round(encoder_share * len(rest)), seed=2)]
+        if encoder_share and len(encoder) < 2:
+            raise BadValue(("encoder", "training", "share"), "leaves the encoder fewer than two images. Raise it.")
+        return cls(validation, encoder, np.setdiff1d(rest, encoder))
+
+    def check(self, tasks: Tasks, labels: Integers, test_labels: Integers) -> None:
+        """Raise `BadValue` with a task's index as its key if one of its classes is missing from a part."""
+        parts = {"training": labels[self.tasks], "validation": labels[self.validation], "test": test_labels}
+        for part, present in parts.items():
+            for index, task in enumerate(tasks):
+                if len(missing := np.setdiff1d(task.classes, present)):
+                    problem = f"class {missing[0]} of task {index + 1} has no {part} image."
+                    raise BadValue((index,), f"{problem} Use more data, or leave it out.")
+
+
+def of_classes(rows: Integers, labels: Integers, classes: Sequence[int]) -> Integers:
+    return rows[np.isin(labels[rows], classes)]
+
+
+def split_file(images: Images, seed: int, parts: Mapping[str, Integers]) -> bytes:
+    """Return an export's `split.json`, which lists each part's images by their ids in the source."""
+    ids = {name: [images.ids[row] for row in rows] for name, rows in parts.items()}
+    return json.dumps({"format_version": FORMAT_VERSION, "seed": seed, **ids}).encode()

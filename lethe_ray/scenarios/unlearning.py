@@ -31,16 +31,15 @@ from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 
 UNCHANGED = "it left the Original's weights as they were."
-_CURVE_SAMPLE = 256
+_CURVE_SIZE = 256
 
-ImagesByPart = Mapping[str, ImageSet]
 Logits = dict[str, Tensor]
 
 
 class UnlearningScenario(Scenario):
     scenario_type: ClassVar[str]
     compared_with: tuple[str, ...] = (ORIGINAL,)
-    """The reference models that a winner is shown beside."""
+    """The reference models that are shown beside a winner."""
 
     def __init__(self, dataset: Dataset, factory: ModelFactory, partition: Partition, *, augment: bool) -> None:
         self.dataset = dataset
@@ -76,21 +75,20 @@ class UnlearningScenario(Scenario):
         model = self.reference_model(ORIGINAL, seed, cache, runtime)
         before = model.serialise()
         depends_on = hashlib.sha256(before).digest(), self.key, seed, runtime.device, torch.get_num_threads()
+        # A user's method may change the weights and then call one of ours, so only ours may share cached work.
+        built_in = type(method) in built_in_methods(OneShotMethod).values()
         context = OneShotContext(
             derive_seed(seed, "method"),
             runtime,
             augment=self.augment,
             monitor=accuracy_monitor(model, forget=forget, validation=validation),
             unseen=None if self.partition.whole_classes else validation,
-            # A user's method may change the weights and then call one of ours, whose work would not be the Original's.
-            memo=runtime.cache.get("memo", depends_on, dict)
-            if type(method) in built_in_methods(OneShotMethod).values()
-            else None,
+            memo=runtime.cache.get("memo", depends_on, dict) if built_in else None,
         )
         try:
             apply_method(method, model, forget, parts["retain"], context)
             seconds = context.seconds
-            # What is judged is what would be exported: the weights alone, without hooks or wrappers.
+            # Evaluate what would be exported: the weights alone, without hooks or wrappers.
             weights = self._as_exported(model.serialise())
             logits = self._logits(weights, parts, runtime)
         except Diverged as error:
@@ -105,7 +103,7 @@ class UnlearningScenario(Scenario):
         return Outcome("ok", metrics, context.curves, weights=lambda: weights, caveats=caveats)
 
     def parts(self, seed: int, split: Split, runtime: WorkerRuntime) -> dict[str, ImageSet]:
-        """The images on which a model is measured. In the search, `test` is the validation set."""
+        """Return the images on which a model is measured. In the search, `test` is the validation set."""
         train = self.train(runtime)
         if split == "validation":
             held_out = train[self.partition.judged_validation]
@@ -126,7 +124,7 @@ class UnlearningScenario(Scenario):
     def _as_exported(self, weights: bytes) -> bytes:
         return weights
 
-    def _logits(self, weights: bytes, parts: ImagesByPart, runtime: WorkerRuntime) -> Logits:
+    def _logits(self, weights: bytes, parts: Mapping[str, ImageSet], runtime: WorkerRuntime) -> Logits:
         model = self.factory.restore(weights).to(runtime.device)
         return {part: predict(model, images) for part, images in parts.items()}
 
@@ -140,16 +138,12 @@ def apply_method(
         raise TypeError("unlearn returned another model. It must change the one that it is given, in place.")
 
 
-def labels_of(parts: ImagesByPart) -> dict[str, Tensor]:
+def labels_of(parts: Mapping[str, ImageSet]) -> dict[str, Tensor]:
     return {part: images.labels for part, images in parts.items()}
 
 
 def accuracy_monitor(model: Classifier, **sets: ImageSet) -> Callable[[], dict[str, float]]:
-    """Curves come from a fixed sample of each set, so that they cost little beside an epoch."""
-    samples = {
-        name: images[np.random.RandomState(0).permutation(len(images))[:_CURVE_SAMPLE]] for name, images in sets.items()
-    }
-    return lambda: {
-        f"accuracy/{name}": Predictions.of(predict(model, images), images.labels).accuracy
-        for name, images in samples.items()
-    }
+    """Return a function that measures accuracy for the curves, on a fixed sample of each set so that it is cheap."""
+    orders = {name: np.random.RandomState(0).permutation(len(images)) for name, images in sets.items()}
+    samples = {f"accuracy/{name}": sets[name][order[:_CURVE_SIZE]] for name, order in orders.items()}
+    return lambda: {curve: Predictions.of(predict(model, one), one.labels).accuracy for curve, one in samples.items()}

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributions import Bernoulli, Normal, kl_divergence
 
-from lethe_ray.methods.continual.setting import LATENT, MNIST
+from lethe_ray.methods.continual.base import LATENT, MNIST
 from lethe_ray.models.cvae import ConditionalVAE
 from lethe_ray.models.networks import build_network, restore, serialise
 

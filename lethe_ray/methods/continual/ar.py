@@ -1,9 +1,9 @@
 """Adiabatic Replay (Krawczyk and Gepperth), as in Replay-To-Suppress, section 5.1.
 
-Each new sample calls up one variant: the mean of a component that the model finds similar. So a task replays as many
+Each new sample queries one variant: the mean of a component that the model finds similar. So a task replays as many
 samples as it brings, however much was learned before. Variants that the model labels as suppressed are dropped.
 
-Training at once has no new samples to ask with. It replays every component of a retained class, where the authors'
+Training at once has no new samples to query with. It replays every component of a retained class, where the authors'
 code takes three for each class and so loses the rest.
 """
 
@@ -17,8 +17,7 @@ from pydantic import Field
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import Diverged
 from lethe_ray.lazy import Tensor, nn, torch
-from lethe_ray.methods.continual.base import Learner, ReplayMethod
-from lethe_ray.methods.continual.setting import PaperDefaults, Setting
+from lethe_ray.methods.continual.base import Learner, PaperDefaults, ReplayMethod, Setting
 from lethe_ray.methods.lazy import AnnealedMixture, Annealing, Batch, Context, GridMixture, Mixture, grid_of
 from lethe_ray.options import Count, Integer, Number, Positive
 
@@ -28,7 +27,7 @@ _CANDIDATES = 3
 class AdiabaticReplay(ReplayMethod):
     components: Annotated[Integer, Field(ge=4, le=4096)] | None = None
     sigma_reset: Positive | None = None
-    """Where sigma starts in later tasks, as a share of where it starts in the first."""
+    """The initial sigma of later tasks, as a share of that of the first task."""
     stretch: bool = True
     """Whether a variant is scaled to a maximum of 1, as in the authors' code. That suits images, and not features."""
     lr: Positive = 0.011
@@ -38,7 +37,7 @@ class AdiabaticReplay(ReplayMethod):
     window: Count = 100
     """The steps over which the loss is averaged for the annealing. An epoch is a whole number of windows."""
     epochs: Count = 1024
-    """At most. A task ends when sigma has annealed."""
+    """The most epochs of a task, which ends earlier once sigma has annealed."""
 
     def learner(self, setting: Setting, context: Context) -> Learner:
         return _Learner(self, setting, context)
@@ -79,7 +78,7 @@ class _Learner(Learner):
         self._anneal(Mixture(task, self.options.batch_size, replay))
 
     def variants(self, queries: Tensor) -> Batch | None:
-        """One for each query, or `None` if none survives the filter."""
+        """Return one variant for each query, or `None` if all that were drawn are of suppressed classes."""
         self.context.reseed("variants")
         # The query goes through the read-out and back, so it finds components with similar classes.
         affinity = self.mixture(queries) @ self.mixture.readout.T
@@ -114,7 +113,7 @@ class _Learner(Learner):
             self._anneal(Mixture(replay, self.options.batch_size, steps=steps))
 
     def _prototypes(self) -> Batch:
-        """Each mean as a sample, labelled by the model."""
+        """Return each component's mean as a sample, labelled by the model."""
         images = self.mixture.means.clamp(0, 1)
         if self.options.stretch:
             images = images / images.amax(1, keepdim=True).clamp(min=1e-12)

@@ -1,18 +1,51 @@
-"""What a continual method provides: its options, and a learner that goes through the tasks."""
+"""The base classes of continual methods and of their learners, and the `Setting` that a learner is built for."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.lazy import Tensor, nn
-from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, Context, outputs
+from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import BatchSize, Count, MethodOptions
 from lethe_ray.training.recipe import INFERENCE_BATCH
+
+
+@dataclass(frozen=True)
+class PaperDefaults:
+    """The defaults that depend on the data (Replay-To-Suppress, section 5.1)."""
+
+    name: str
+    network: NetworkName
+    epochs: int
+    stored_per_class: int
+    vae_widths: tuple[int, ...]
+    vae_latent: int
+    components: int
+    sigma_reset: float
+
+
+MNIST = PaperDefaults("mnist", "dnn1", 100, 50, (512, 256, 128), 25, 100, 0.5)
+FASHION = PaperDefaults("fashion_mnist", "cnn1", 100, 50, (512, 256, 128), 50, 256, 0.5)
+LATENT = PaperDefaults("latent", "dnn2", 200, 100, (1024, 512, 256), 100, 256, 0.25)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The problem that a learner is built for: its input shape, number of classes and default networks."""
+
+    shape: tuple[int, ...]
+    """The shape of one input: (channels, height, width), or (features,)."""
+    classes: int
+    paper: PaperDefaults
+    network: NetworkName
+    solver: NetworkName
+    """The classifier of DGR and SA."""
 
 
 class Stateful(Protocol):
@@ -22,7 +55,14 @@ class Stateful(Protocol):
 
 
 class Learner(ABC):
-    """Sees each task's samples once, when it learns them. All that it keeps must be in `parts`."""
+    """The model and memory of a continual method. It sees each task's samples once, when it learns them.
+
+    Attributes:
+        parts: All its state, as objects with `state_dict` and `load_state_dict`. Checkpoints hold nothing else.
+        retained: The classes that it should know. During `learn_task`, those of the new task are not among them.
+        suppressed: The classes that it has been asked to forget.
+        replayed: The number of distinct samples that the current task has replayed.
+    """
 
     def __init_subclass__(cls) -> None:
         if "predict" in vars(cls):
@@ -33,11 +73,9 @@ class Learner(ABC):
         self.context = context
         self.parts: dict[str, Stateful] = {}
         self.retained: set[int] = set()
-        """During `learn`, only the earlier classes."""
         self.suppressed: set[int] = set()
         self.tasks_learned = 0
         self.replayed = 0
-        """How many distinct samples the current task has replayed."""
         self.caveats: list[str] = []
 
     def learn(self, task: Batch) -> None:
@@ -50,26 +88,31 @@ class Learner(ABC):
         self.tasks_learned += 1
 
     def suppress(self, classes: Collection[int]) -> None:
-        """Deletes what is stored for these classes and ends their replay. It trains nothing, and may be repeated."""
+        """Delete what is stored for `classes` and stop replaying them. This trains nothing and is idempotent."""
         self.retained -= set(classes)
         self.suppressed |= set(classes)
         self.discard(classes)
 
     def rehearse(self, *, reset: bool) -> None:
-        """Trains on replay alone. `reset` first draws the read-out of the classes anew."""
+        """Act on a request at once by training on replay alone. Only a `ReplayMethod` calls this.
+
+        Args:
+            reset: Whether to initialise the output layer anew first.
+        """
         raise TypeError(f"{type(self).__name__} has no replay")
 
     def predict(self, inputs: Tensor) -> Tensor:
-        """The likeliest of all the data's classes, the suppressed ones included."""
+        """Return the most likely class of each input, without masking the suppressed classes."""
         return outputs(self.network(), inputs.split(INFERENCE_BATCH)).argmax(1)
 
     @property
     def stored_samples(self) -> int:
+        """The number of real training samples that it holds."""
         return 0
 
     @abstractmethod
     def network(self) -> nn.Sequential:
-        """The classifier alone, which is what is judged and exported."""
+        """Return the classifier to evaluate and export: a flat `nn.Sequential` with an output for each class."""
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self.parts.items()}
@@ -84,21 +127,27 @@ class Learner(ABC):
 
     @abstractmethod
     def learn_task(self, task: Batch) -> None:
-        """Trains on a task's samples, and stores what it will need later."""
+        """Train on `task`, which holds all of one task's samples, and store what later tasks will need."""
 
     def discard(self, classes: Collection[int]) -> None:
-        """For a learner that stores something for each class."""
+        """Delete whatever is stored for `classes`. By default nothing is."""
         return
 
 
 class ContinualMethod(MethodOptions):
-    """Its fields are its keys in a sweep file, and each can be searched. `None` is the paper's value for the data."""
+    """The base class of continual methods. Its fields are its sweep keys, and `None` means the paper's value."""
 
     @abstractmethod
-    def learner(self, setting: Setting, context: Context) -> Learner: ...
+    def learner(self, setting: Setting, context: Context) -> Learner:
+        """Return a new, untrained learner.
+
+        Args:
+            setting: The input shape and the number of classes.
+            context: The run's seed, device and checkpoints.
+        """
 
     def epochs_of_task(self, paper: PaperDefaults, samples: int) -> int:
-        """About how many epochs a task with this many samples reports, for the estimate of the time left."""
+        """Estimate how many epochs a task with this many samples reports, for the time estimate."""
         return self.declared_epochs()
 
     def trains_at(self, tasks: Tasks, place: int) -> bool:
@@ -108,30 +157,30 @@ class ContinualMethod(MethodOptions):
         learner.suppress(tasks.all[place].classes)
 
     def after_request(self, learner: Learner, tasks: Tasks, place: int) -> None:
-        """Whatever training a request calls for. By now no checkpoint holds what `on_request` deleted."""
+        """Train as the request at index `place` requires. No checkpoint still holds what `on_request` deleted."""
         if not tasks.learning_under(place):
             learner.caveats.append(_without_replay(tasks, place))
 
     def warning(self, tasks: Tasks) -> str | None:
-        """If these options run on this sequence, but cannot do what it asks."""
-        unmet = [place for place in tasks.requests if not tasks.learning_under(place)]
+        """Return a warning if these options run on `tasks` but cannot do what the tasks ask."""
+        unmet = [index for index in tasks.requests if not tasks.learning_under(index)]
         return _without_replay(tasks, unmet[0]) if unmet else None
 
 
 class ReplayMethod(ContinualMethod):
-    """Replay-To-Suppress (section 4): a class is forgotten because replay leaves it out."""
+    """A method that forgets a class by leaving it out of the replay (Replay-To-Suppress, section 4)."""
 
     about_requests: ClassVar[tuple[str, ...]] = ("suppress", "reset", "rehearsal_size")
 
     suppress: Literal["fade", "at_once"] = "fade"
-    """`fade` waits for the next learn task, as in the paper. A request with none to fade in is trained at once."""
+    """`fade` waits for the next learn task, as in the paper. A request that cannot fade is trained at once anyway."""
     reset: Literal["always", "if_last", "never"] = "always"
-    """When training at once begins with a new read-out. `if_last` is where the request cannot fade afterwards.
+    """When training at once starts from a new output layer. `if_last` means only if the request cannot fade later.
 
-    Replay that a model already fits gives almost no gradient, so on its own it leaves the class in place.
+    Replay that a model already fits gives almost no gradient, so on its own it does not remove the class.
     """
     rehearsal_size: Count | None = None
-    """The samples in an epoch of training at once."""
+    """The number of samples in an epoch of training at once."""
     rts_filter: bool = True
     """False is the control: requests are ignored, and every class ever learned is replayed."""
     batch_size: BatchSize = 128
@@ -161,14 +210,14 @@ class ReplayMethod(ContinualMethod):
         idle, reason = self.about_requests, "no request is acted on"
         if self.rts_filter and tasks.requests:
             idle, reason = ("reset", "rehearsal_size"), "no request is trained at once"
-            if any(self.trains_at(tasks, place) for place in tasks.requests):
+            if any(self.trains_at(tasks, index) for index in tasks.requests):
                 return None
         given = [name for name in idle if name in self.model_fields_set]
         return f"setting {' or '.join(given)} has no effect here, because {reason}." if given else None
 
 
-def _without_replay(tasks: Tasks, place: int) -> str:
+def _without_replay(tasks: Tasks, index: int) -> str:
     return (
-        f"it has no replay and forgets only while it learns, so it cannot act on task {place + 1}, "
-        f"{tasks.all[place]}, which has no learn task to fade in."
+        f"it has no replay and forgets only while it learns, so it cannot act on task {index + 1}, "
+        f"{tasks.all[index]}, which has no learn task to fade in."
     )

@@ -5,9 +5,8 @@ The KL term is in closed form, where the authors' code draws one sample of it.
 
 from __future__ import annotations
 
-from lethe_ray.methods.continual.base import Learner
+from lethe_ray.methods.continual.base import Learner, Setting
 from lethe_ray.methods.continual.generative import GenerativeLearner, GenerativeMethod
-from lethe_ray.methods.continual.setting import Setting
 from lethe_ray.methods.lazy import Context
 
 
@@ -17,10 +16,4 @@ class GenerativeReplay(GenerativeMethod):
 
 
 class _Learner(GenerativeLearner):
-    def rehearse(self, *, reset: bool) -> None:
-        if reset:
-            self._reset_readout()
-        if self.retained:
-            stream = self._rehearsal()
-            self._fit_vae(stream)
-            self._fit(stream)
+    rehearsal_trains_vae = True

@@ -7,15 +7,13 @@ that every class counts the same. The authors' buffer meets its budget for each 
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from lethe_ray.lazy import F, Tensor, nn, torch
-from lethe_ray.methods.continual.base import Learner, ReplayMethod
-from lethe_ray.methods.continual.buffer import Reservoirs
+from lethe_ray.methods.continual.base import Learner, ReplayMethod, Setting
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
-from lethe_ray.methods.continual.setting import Setting
 from lethe_ray.methods.lazy import Batch, Context, Mixture
 from lethe_ray.options import BatchSize, Integer, Positive
 from lethe_ray.training.recipe import OptimizerName
@@ -72,3 +70,41 @@ class _Learner(NetworkLearner):
 
     def discard(self, classes: Collection[int]) -> None:
         self.buffer.remove(classes)
+
+
+class Reservoirs:
+    """The replay buffer. Each class keeps the samples with the highest random priority, which is a uniform draw."""
+
+    def __init__(self, per_class: int, device: torch.device) -> None:
+        self._per_class = per_class
+        self._device = device
+        self._kept: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __len__(self) -> int:
+        return sum(len(images) for images, _ in self._kept.values())
+
+    def offer(self, samples: Batch) -> None:
+        for number in samples.classes:
+            images = samples.images[samples.labels == number]
+            priorities = torch.rand(len(images), device=self._device)
+            if number in self._kept:
+                old_images, old_priorities = self._kept[number]
+                images, priorities = torch.cat([old_images, images]), torch.cat([old_priorities, priorities])
+            highest = priorities.topk(min(self._per_class, len(images))).indices
+            # Indexing copies. A view would carry the whole task's samples into every checkpoint.
+            self._kept[number] = images[highest], priorities[highest]
+
+    def remove(self, classes: Collection[int]) -> None:
+        for number in classes:
+            self._kept.pop(number, None)
+
+    def contents(self) -> Batch | None:
+        kept = sorted(self._kept.items())
+        parts = [Batch(images, torch.full((len(images),), number, device=self._device)) for number, (images, _) in kept]
+        return Batch.join(parts) if len(self) else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"kept": self._kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._kept = dict(state["kept"])

@@ -12,9 +12,8 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from lethe_ray.lazy import F, Tensor, nn, torch
-from lethe_ray.methods.continual.base import Learner
+from lethe_ray.methods.continual.base import Learner, PaperDefaults, Setting
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
-from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat
 from lethe_ray.options import NonNegative
 
@@ -24,7 +23,7 @@ _FISHER_BATCH = 128
 class ElasticWeights(NetworkMethod):
     ewc_lambda: NonNegative = 100.0
     fisher: Literal["per_sample", "authors"] = "per_sample"
-    """The empirical Fisher, or the far larger quantity that the authors' code computes in its place."""
+    """`per_sample` is the empirical Fisher, and `authors` is the far larger quantity that their code computes."""
 
     def default_epochs(self, paper: PaperDefaults) -> int:
         return 100
@@ -75,7 +74,7 @@ def empirical_fisher(model: nn.Module, samples: Batch) -> Tensor:
 
 
 def authors_fisher(model: nn.Module, samples: Batch) -> Tensor:
-    """The squared gradient of a whole batch's log-probabilities of every class, summed and divided by the samples."""
+    """Return the squared gradient of each batch's summed log-probabilities of all classes, summed and per sample."""
     model.eval()
     parameters = list(model.parameters())
     total = torch.zeros_like(flat(parameters))

@@ -1,14 +1,14 @@
-"""What DGR and Selective Amnesia share: a conditional VAE that replays the retained classes to a solver."""
+"""The base classes of DGR and Selective Amnesia, in which a conditional VAE replays retained classes to a solver."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from typing import ClassVar
 
 from lethe_ray.lazy import Tensor, torch
-from lethe_ray.methods.continual.base import ReplayMethod
+from lethe_ray.methods.continual.base import PaperDefaults, ReplayMethod, Setting
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod, NetworkTraining
-from lethe_ray.methods.continual.setting import PaperDefaults, Setting
 from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, fit, fused_optimizer
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import BatchSize, Count, Positive
@@ -16,13 +16,13 @@ from lethe_ray.training.recipe import OptimizerName, ScheduleName
 
 
 class GenerativeMethod(ReplayMethod, NetworkMethod):
-    """The training options are the solver's. The generator uses Adam."""
+    """The options of generative replay. The training options apply to the solver, and the generator uses Adam."""
 
     optimizer: OptimizerName = "sgd"
     lr: Positive = 1e-3
     batch_size: BatchSize = 128
     samples_per_class: Count | None = None
-    """Generated for each retained class. By default as many as the learn task has samples."""
+    """The number generated for each retained class. By default it is the size of the learn task."""
     generator_lr: Positive = 1e-4
     generator_schedule: ScheduleName = "constant"
     generator_epochs: Count | None = None
@@ -39,9 +39,10 @@ class GenerativeMethod(ReplayMethod, NetworkMethod):
 
 
 class GenerativeLearner(NetworkLearner):
-    """A learn task trains the VAE and then the solver, on batches that give every class the same share."""
+    """A learner that trains the VAE and then the solver, on batches that give every class the same share."""
 
     options: GenerativeMethod
+    rehearsal_trains_vae: ClassVar[bool]
 
     def __init__(self, options: GenerativeMethod, setting: Setting, context: Context) -> None:
         super().__init__(options, setting, context)
@@ -61,20 +62,25 @@ class GenerativeLearner(NetworkLearner):
         self._fit_vae(stream)
         self._fit(stream)
 
+    def rehearse(self, *, reset: bool) -> None:
+        if reset:
+            self._reset_readout()
+        if classes := len(self.retained):
+            replay = self._replay(default_per_class=math.ceil(self.options.rehearsal_samples(classes) / classes))
+            stream = Mixture(replay, self.recipe.batch_size, steps=self.options.rehearsal_steps(classes))
+            if self.rehearsal_trains_vae:
+                self._fit_vae(stream)
+            self._fit(stream)
+
     def _fit_vae(self, stream: Mixture) -> None:
         fit(self.vae, stream, self.vae_recipe, self.context, loss=elbo, curve="vae", optimizer=self.vae_optimizer)
-
-    def _rehearsal(self) -> Mixture:
-        classes = len(self.retained)
-        replay = self._replay(default_per_class=math.ceil(self.options.rehearsal_samples(classes) / classes))
-        return Mixture(replay, self.recipe.batch_size, steps=self.options.rehearsal_steps(classes))
 
     def _replay(self, default_per_class: int) -> Batch:
         self.replayed = len(self.retained) * (self.options.samples_per_class or default_per_class)
         return self._generate(self.retained, self.replayed)
 
     def _generate(self, classes: Collection[int], count: int) -> Batch:
-        """The classes in equal parts. A sample's label is the one that it was generated from."""
+        """Generate `count` samples, spread evenly over `classes` and labelled with the class that conditioned them."""
         self.context.reseed("generate")
         labels = torch.tensor(sorted(classes))[torch.arange(count) % len(classes)].to(self.context.device)
         return Batch(self.vae.generate(labels), labels)

@@ -1,12 +1,11 @@
-"""What the methods share that train a neural network: its options, and a learner that holds it."""
+"""The options and the learner that all continual methods with a neural network share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from lethe_ray.lazy import Tensor, nn
-from lethe_ray.methods.continual.base import ContinualMethod, Learner
-from lethe_ray.methods.continual.setting import PaperDefaults, Setting
+from lethe_ray.methods.continual.base import ContinualMethod, Learner, PaperDefaults, Setting
 from lethe_ray.methods.lazy import (
     Batch,
     Context,
@@ -23,29 +22,28 @@ from lethe_ray.training.recipe import OptimizerName, Recipe, ScheduleName
 
 
 class NetworkTraining(Options):
-    """The defaults are those of Replay-To-Suppress, section 5.1."""
+    """The training options of a network, with the defaults of Replay-To-Suppress, section 5.1."""
 
     optimizer: OptimizerName = "adam"
     lr: Positive = 1e-4
     momentum: Share | None = None
-    """By default none for SGD, and a beta 1 of 0.9 for Adam."""
+    """The default is 0 for SGD, and 0.9 for Adam's beta 1."""
     weight_decay: NonNegative = 0.0
     schedule: ScheduleName = "constant"
     epochs: Count | None = None
     batch_size: Count = 128
 
-    def recipe(self, epochs: int) -> Recipe:
-        """`epochs` is the default."""
+    def recipe(self, default_epochs: int) -> Recipe:
         momentum = (0.0 if self.optimizer == "sgd" else 0.9) if self.momentum is None else self.momentum
         given = self.model_dump(include=set(Recipe.model_fields))
-        return Recipe.parse(given | {"epochs": self.epochs or epochs, "momentum": momentum})
+        return Recipe.parse(given | {"epochs": self.epochs or default_epochs, "momentum": momentum})
 
 
 class NetworkMethod(ContinualMethod, NetworkTraining):
     data_parallel = True
 
     dropout: Share = 0.0
-    """After each hidden dense layer."""
+    """The dropout probability after each hidden dense layer."""
 
     def network_name(self, setting: Setting) -> NetworkName:
         return setting.network
@@ -58,7 +56,7 @@ class NetworkMethod(ContinualMethod, NetworkTraining):
 
 
 class NetworkLearner(Learner):
-    """One output for each of the data's classes. Weights and optimizer state carry over from task to task."""
+    """A learner with one output for each class. Weights and optimizer state carry over from task to task."""
 
     def __init__(self, options: NetworkMethod, setting: Setting, context: Context) -> None:
         super().__init__(setting, context)

@@ -12,28 +12,25 @@ from those same former samples, so the request need not be known in advance.
 from __future__ import annotations
 
 import math
-from typing import ClassVar, Literal
+from functools import partial
+from typing import Literal
 
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.lazy import Tensor, torch
-from lethe_ray.methods.continual.base import Learner
+from lethe_ray.methods.continual.base import Learner, Setting
 from lethe_ray.methods.continual.generative import GenerativeLearner, GenerativeMethod, elbo
-from lethe_ray.methods.continual.setting import Setting
 from lethe_ray.methods.lazy import Batch, ConditionalVAE, Context, Mixture, Penalty, fisher_diagonal, fit
 from lethe_ray.options import Count, NonNegative
 from lethe_ray.training.recipe import INFERENCE_BATCH
 
-_MOST_STEPS_AN_EPOCH = 100
+_MAX_STEPS_PER_EPOCH = 100
 
 
 class SelectiveAmnesia(GenerativeMethod):
-    about_requests: ClassVar[tuple[str, ...]] = (
-        *GenerativeMethod.about_requests,
-        *("forget_steps", "forget_samples", "ewc_lambda", "gamma"),
-    )
+    about_requests = (*GenerativeMethod.about_requests, "forget_steps", "forget_samples", "ewc_lambda", "gamma")
 
     suppress: Literal["fade", "at_once"] = "at_once"
-    """The VAE is edited at each request either way. This is about the solver."""
+    """When the solver acts on a request. The VAE is edited at each request either way."""
     reset: Literal["always", "if_last", "never"] = "if_last"
     forget_steps: Count = 10_000
     forget_samples: Count = 5000
@@ -53,7 +50,7 @@ class SelectiveAmnesia(GenerativeMethod):
         super().after_request(learner, tasks, place)
 
     def loss(self, vae: ConditionalVAE, kept: Batch, suppressed: Tensor, penalty: Penalty | None) -> Tensor:
-        """`kept` gives only its shape when nothing is retained, and then there is no `penalty`."""
+        """Return the loss above. If no class is retained, `penalty` is `None` and `kept` only gives the shape."""
         labels = suppressed[torch.randint(len(suppressed), (len(kept),), device=suppressed.device)]
         corrupted = elbo(vae, Batch(torch.rand_like(kept.images), labels))
         if penalty is None:
@@ -63,6 +60,7 @@ class SelectiveAmnesia(GenerativeMethod):
 
 class _Learner(GenerativeLearner):
     options: SelectiveAmnesia
+    rehearsal_trains_vae = False  # `edit_generator` has already changed it
 
     def edit_generator(self) -> None:
         options = self.options
@@ -73,18 +71,8 @@ class _Learner(GenerativeLearner):
             fisher = fisher_diagonal(self.vae, parts, lambda batch: self.vae.losses(batch.images, batch.labels))
             penalty = Penalty.at(self.vae, fisher)
         suppressed = torch.tensor(sorted(self.suppressed), device=self.context.device)
-        epochs = math.ceil(options.forget_steps / _MOST_STEPS_AN_EPOCH)
-        fit(
-            self.vae,
-            Mixture(kept, options.batch_size, steps=math.ceil(options.forget_steps / epochs)),
-            self.vae_recipe.model_copy(update={"epochs": epochs}),
-            self.context,
-            loss=lambda vae, batch: options.loss(vae, batch, suppressed, penalty),
-            curve="amnesia",
-        )
-
-    def rehearse(self, *, reset: bool) -> None:
-        if reset:
-            self._reset_readout()
-        if self.retained:
-            self._fit(self._rehearsal())
+        epochs = math.ceil(options.forget_steps / _MAX_STEPS_PER_EPOCH)
+        stream = Mixture(kept, options.batch_size, steps=math.ceil(options.forget_steps / epochs))
+        recipe = self.vae_recipe.model_copy(update={"epochs": epochs})
+        loss = partial(options.loss, suppressed=suppressed, penalty=penalty)
+        fit(self.vae, stream, recipe, self.context, loss=loss, curve="amnesia")

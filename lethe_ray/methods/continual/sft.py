@@ -1,14 +1,13 @@
 """SFT: train on each learn task in turn, with nothing to protect earlier ones (Replay-To-Suppress, section 5.1).
 
 A suppress task trains nothing. The authors' code trains on the very classes that it is to suppress, which we take
-for a slip.
+for a mistake.
 """
 
 from __future__ import annotations
 
-from lethe_ray.methods.continual.base import Learner
+from lethe_ray.methods.continual.base import Learner, Setting
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
-from lethe_ray.methods.continual.setting import Setting
 from lethe_ray.methods.lazy import Batch, Context, Mixture
 from lethe_ray.options import Positive, Share
 
@@ -16,7 +15,7 @@ from lethe_ray.options import Positive, Share
 class SequentialFineTune(NetworkMethod):
     dropout: Share = 0.3
     later_lr_factor: Positive = 0.1
-    """Multiplies `lr` in every task but the first."""
+    """The factor on `lr` in every task but the first."""
 
     def learner(self, setting: Setting, context: Context) -> Learner:
         return _Learner(self, setting, context)

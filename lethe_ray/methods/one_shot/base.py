@@ -1,15 +1,22 @@
-"""The base class of the one-shot methods."""
+"""The base class of the one-shot methods, and the losses, set orders and checks that several of them share."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Literal
 
-from lethe_ray.methods.lazy import Classifier, ImageSet, OneShotContext
+from lethe_ray.errors import BadValue
+from lethe_ray.lazy import F, Tensor, torch
+from lethe_ray.methods.lazy import Classifier, ImageBatch, ImageLoss, ImageSet, OneShotContext, cross_entropy
 from lethe_ray.options import MethodOptions
+
+OrderName = Literal["mixed", "forget_first"]
+"""SalUn's code mixes the two sets on CIFAR-100 and Tiny-ImageNet, and has forget first on CIFAR-10 and SVHN."""
 
 
 class OneShotMethod(MethodOptions):
-    """Its fields are its keys in a sweep file, and each of them can be searched."""
+    """The base class of one-shot methods. Its fields are its keys in a sweep file, and each can be searched."""
 
     @abstractmethod
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:
@@ -23,8 +30,45 @@ class OneShotMethod(MethodOptions):
         """
 
     def check(self, model: Classifier) -> str | None:
-        """Raises `BadValue` if these options cannot work on this model, whose tensors are on the meta device.
+        """Check the options against the model before the sweep starts.
 
-        Returns a warning if they work but are unlikely to be what the user means.
+        Args:
+            model: The Original's architecture, with its tensors on the meta device.
+
+        Returns:
+            A warning if the options work but are unlikely to be what the user means, and otherwise `None`.
+
+        Raises:
+            Exception: The options cannot work on this model. The sweep reports any exception as bad input.
         """
         return None
+
+
+def in_order(order: OrderName, forget: ImageSet, retain: ImageSet) -> Sequence[ImageSet]:
+    return [forget + retain] if order == "mixed" else [forget, retain]
+
+
+def ascent(model: Classifier, batch: ImageBatch) -> Tensor:
+    return -cross_entropy(model, batch)
+
+
+def with_random_labels(forget: ImageSet) -> ImageLoss:
+    """Return a cross-entropy that draws a new label for a forget image each time. The true label can be drawn too."""
+
+    def loss(model: Classifier, batch: ImageBatch) -> Tensor:
+        drawn = torch.randint_like(batch.labels, model.classes)
+        return F.cross_entropy(model(batch.images), torch.where(forget.holds(batch), drawn, batch.labels))
+
+    return loss
+
+
+def check_first_phase(key: str, first: int, epochs: int) -> None:
+    if first > epochs:
+        problem = f"{first} epochs do not fit in epochs = {epochs}, which counts both phases."
+        raise BadValue((key,), f"{problem} Lower {key} or raise epochs.")
+
+
+def first_phase_warning(key: str, first: int, epochs: int) -> str | None:
+    if first == epochs:
+        return f"with {key} equal to epochs nothing fine-tunes, so lost accuracy does not come back."
+    return f"with {key} = 0 it is plain FT." if first == 0 else None

@@ -11,7 +11,7 @@ from lethe_ray.training.runtime import WorkerRuntime
 
 
 class OneShotContext(Context):
-    """A `Context` that also tells the accuracy to expect on images that the model never saw."""
+    """A `Context` that also gives the accuracy on unseen images, which the forget set should fall to."""
 
     def __init__(
         self,
@@ -27,5 +27,5 @@ class OneShotContext(Context):
         self._unseen = unseen
 
     def unseen_accuracy(self, model: Classifier) -> float:
-        """The accuracy, from 0 to 1, that the forget set should fall to: that on validation, or 0 for whole classes."""
+        """Return the validation accuracy of `model`, from 0 to 1, or 0 if whole classes are being forgotten."""
         return 0.0 if self._unseen is None else accuracy(model, self._unseen)

@@ -1,4 +1,4 @@
-"""FT: go on training on the retain set alone (LetheViT, section 5.1 and appendix A.1)."""
+"""FT: continue training on the retain set alone (LetheViT, section 5.1 and appendix A.1)."""
 
 from __future__ import annotations
 

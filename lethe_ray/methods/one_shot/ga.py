@@ -1,13 +1,12 @@
-"""GA (Graves et al.; Thudi et al.): climb the cross-entropy of the forget set. Nothing holds the retain set in place.
+"""GA (Graves et al.; Thudi et al.): maximise the cross-entropy of the forget set, without using the retain set.
 
-LetheViT's appendix A.1 has 5 epochs at a rate from 1e-7 to 1e-5. Momentum and weight decay stay on, as in SalUn's code.
+LetheViT's appendix A.1 has 5 epochs and an lr from 1e-7 to 1e-5. Momentum and weight decay stay on, as in SalUn's code.
 """
 
 from __future__ import annotations
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.steps import ascent
+from lethe_ray.methods.one_shot.base import OneShotMethod, ascent
 from lethe_ray.options import Count, Positive
 from lethe_ray.training.recipe import Recipe
 

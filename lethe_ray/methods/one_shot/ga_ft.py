@@ -10,8 +10,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.steps import ascent, check_first_phase, first_phase_warning
+from lethe_ray.methods.one_shot.base import OneShotMethod, ascent, check_first_phase, first_phase_warning
 from lethe_ray.options import Positive, Whole
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
@@ -20,13 +19,13 @@ class AscentThenFineTune(OneShotMethod, Recipe):
     data_parallel = True
 
     ga_epochs: Whole = 2
-    """How many of `epochs` climb. The rest fine-tune."""
+    """The number of `epochs` that do gradient ascent. The rest fine-tune."""
     ga_lr: Positive = Field(default_factory=lambda given: given.get("lr"))
     ga_optimizer: OptimizerName = Field(default_factory=lambda given: given.get("optimizer"))
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
-        climb = self.model_copy(update={"epochs": self.ga_epochs, "lr": self.ga_lr, "optimizer": self.ga_optimizer})
-        fit_images(model, forget, climb, context, loss=ascent, curve="ascent")
+        first = self.model_copy(update={"epochs": self.ga_epochs, "lr": self.ga_lr, "optimizer": self.ga_optimizer})
+        fit_images(model, forget, first, context, loss=ascent, curve="ascent")
         fit_images(model, retain, self.model_copy(update={"epochs": self.epochs - self.ga_epochs}), context)
 
     def check(self, model: Classifier) -> str | None:

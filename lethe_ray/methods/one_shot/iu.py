@@ -1,8 +1,8 @@
 """IU (Koh and Liang; Izzo et al.): one Newton step, with the WoodFisher estimate in the code of SalUn and l1-sparse.
 
-That recursion never turns `o`, so the step is the gradient plus a multiple of one image's gradient. It is kept as it
-is, since it made the paper's figures. That code reads the first retained images, which in a class-sorted data set are
-of a few classes; we draw them at random.
+That recursion only rescales `o`, so the step is the gradient plus a multiple of one image's gradient. We keep it,
+since it produced the paper's results. That code reads the first retained images, which in a class-sorted data set
+cover only a few classes; we draw them at random.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ class InfluenceUnlearning(OneShotMethod):
     alpha: Positive = 10.0
     """The length of the step. LetheViT's appendix A.1 searches from 1 to 20."""
     fisher_samples: Count = 1000
-    """N of the recursion, which reads N + 2 retained images, or all that there are."""
+    """The N of the recursion, which reads at most N + 2 retained images."""
     batch_size: Count = 128
-    """Bounds the memory, and does not change the step."""
+    """The batch size only bounds the memory, and does not change the step."""
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
         step = context.cached(lambda: self._step(model, forget, retain), "iu", self.fisher_samples, self.batch_size)

@@ -2,7 +2,7 @@
 
 Equations 3 to 5 and Algorithm 1. Where the paper is silent: a masked pixel is black (zero before normalisation), the
 mask is made from the augmented image, and each phase has an optimizer and a schedule of its own. `cl_lr` and
-`cl_optimizer` are our additions; left alone, both phases share one setting, as in the paper.
+`cl_optimizer` are our additions; by default both phases share one setting, as in the paper.
 """
 
 from __future__ import annotations
@@ -14,26 +14,9 @@ from pydantic import Field, model_validator
 
 from lethe_ray.errors import BadValue, under
 from lethe_ray.lazy import F, Tensor, torch
-from lethe_ray.methods.lazy import (
-    Classifier,
-    Context,
-    ImageBatch,
-    ImageSet,
-    fit_images,
-    outputs_and_patch_scores,
-    patch_grid,
-)
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.masks import (
-    FillName,
-    MaskName,
-    check_ratio,
-    choose_patches,
-    hide_patches,
-    hint_count,
-    maskable_grid,
-)
-from lethe_ray.methods.one_shot.steps import check_first_phase, first_phase_warning
+from lethe_ray.methods.lazy import Classifier, Context, ImageBatch, ImageSet, fit_images, outputs_and_patch_scores
+from lethe_ray.methods.one_shot import masks
+from lethe_ray.methods.one_shot.base import OneShotMethod, check_first_phase, first_phase_warning
 from lethe_ray.options import Count, Portion, Positive, Whole, share_of
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
@@ -42,20 +25,20 @@ class LetheViT(OneShotMethod, Recipe):
     data_parallel = True
 
     cl_epochs: Whole = 2
-    """How many of `epochs` are contrastive. The rest fine-tune."""
+    """The number of `epochs` that are contrastive. The rest fine-tune."""
     cl_lr: Positive = Field(default_factory=lambda given: given.get("lr"))
     cl_optimizer: OptimizerName = Field(default_factory=lambda given: given.get("optimizer"))
     mask_ratio: Portion = 0.05
     tau: Positive = 0.07
-    fill: FillName = "zero"
-    mask: MaskName = "attention"
+    fill: masks.FillName = "zero"
+    mask: masks.MaskName = "attention"
     hints: Count | None = None
-    """How many of the masked patches a `hint` mask shows again."""
+    """The number of masked patches that a `hint` mask shows again."""
     contrast: Literal["logits", "features"] = "logits"
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
         original = copy.deepcopy(model).eval()
-        count = share_of(self.mask_ratio, patch_grid(original).patches)
+        count = masks.masked_count(original, self.mask_ratio)
         features = self.contrast == "features"
 
         def output(model: Classifier, images: Tensor) -> Tensor:
@@ -64,16 +47,16 @@ class LetheViT(OneShotMethod, Recipe):
         @torch.no_grad()
         def targets(images: Tensor) -> Tensor:  # equations 3 and 4
             negative, scores = outputs_and_patch_scores(original, images, features=features)
-            patches = choose_patches(scores, count, self.mask, self.hints)
-            return torch.stack([output(original, hide_patches(original, images, patches, self.fill)), negative], dim=1)
+            patches = masks.choose_patches(scores, count, self.mask, self.hints)
+            positive = output(original, masks.hide_patches(original, images, patches, self.fill))
+            return torch.stack([positive, negative], dim=1)
 
-        def every_target() -> Tensor:
-            return torch.cat(
-                [targets(part.inputs(model.input_shape).images) for part in forget.batches(self.batch_size)]
-            )
+        def all_targets() -> Tensor:
+            batches = forget.batches(self.batch_size)
+            return torch.cat([targets(batch.inputs(model.input_shape).images) for batch in batches])
 
-        steady = self.cl_epochs and self.mask == "attention" and self.fill == "zero" and not context.augment
-        known = context.cached(every_target, "lethevit", count, features, self.batch_size) if steady else None
+        cacheable = self.cl_epochs and self.mask == "attention" and self.fill == "zero" and not context.augment
+        known = context.cached(all_targets, "lethevit", count, features, self.batch_size) if cacheable else None
 
         def loss(model: Classifier, batch: ImageBatch) -> Tensor:
             positive, negative = (targets(batch.images) if known is None else known[forget.indices_of(batch)]).unbind(1)
@@ -84,11 +67,11 @@ class LetheViT(OneShotMethod, Recipe):
         fit_images(model, retain, self.model_copy(update={"epochs": self.epochs - self.cl_epochs}), context)
 
     def check(self, model: Classifier) -> str | None:
-        grid = maskable_grid(model)
+        grid = masks.maskable_grid(model)
         with under("mask_ratio"):
-            check_ratio(self.mask_ratio, grid)
+            masks.check_ratio(self.mask_ratio, grid)
         count = share_of(self.mask_ratio, grid.patches)
-        if self.mask == "hint" and (shown := hint_count(count, self.hints)) >= count:
+        if self.mask == "hint" and (shown := masks.hint_count(count, self.hints)) >= count:
             raise BadValue(
                 ("hints" if self.hints else "mask_ratio",),
                 f"a hint mask shows {shown} of the {count} masked patches again, which leaves none. Raise mask_ratio.",
@@ -104,6 +87,6 @@ class LetheViT(OneShotMethod, Recipe):
 
 
 def contrastive_loss(anchor: Tensor, positive: Tensor, negative: Tensor, tau: float) -> Tensor:
-    """Equation 5, averaged over the batch."""
+    """Return equation 5, averaged over the batch."""
     similarities = torch.stack([F.cosine_similarity(anchor, positive), F.cosine_similarity(anchor, negative)], dim=1)
     return -F.log_softmax(similarities / tau, dim=1)[:, 0].mean()

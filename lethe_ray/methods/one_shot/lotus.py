@@ -1,7 +1,7 @@
-"""LoTUS (Spartalis et al.): learn from the Original's own predictions, blurred on the forget set and sharp elsewhere.
+"""LoTUS (Spartalis et al.): distil the Original's predictions, softened on the forget set and one-hot elsewhere.
 
-The blur follows how much better the forget set still is than unseen images, and training stops once it is worse. The
-defaults are its authors' for a ViT. Their code rounds both accuracies to whole percent, and we do not.
+The temperature grows with the forget set's lead in accuracy over unseen images, and training stops once it is a point
+behind. The defaults are its authors' for a ViT. Their code rounds both accuracies to whole percent, and we do not.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.options import Count, Number, Portion, Positive, share_of
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
-_ENOUGH = -0.01
+_STOP_AT_LEAD = -0.01
 
 
 class LoTUS(OneShotMethod, Recipe):
@@ -54,14 +54,14 @@ class LoTUS(OneShotMethod, Recipe):
                     wanted = targets(teacher(batch.images), forget.holds(batch), math.exp(self.alpha * lead))
                 return F.cross_entropy(model(batch.images), wanted)
 
-            return loss if lead > _ENOUGH else None
+            return loss if lead > _STOP_AT_LEAD else None
 
         kept = retain.sample(max(1, share_of(self.retain_ratio, len(retain))))
         fit_images(model, forget + kept, self, context, loss=ByEpoch(loss_of), curve="distillation")
 
 
 def targets(logits: Tensor, forgotten: Tensor, temperature: float) -> Tensor:
-    """Gumbel-softmax for a forget image. A retained one gets a class drawn from the teacher, not its true label."""
+    """Return Gumbel-softmax targets for forget images, and for the others a class drawn from the teacher."""
     noisy = logits - torch.empty_like(logits).exponential_().clamp_min(1e-30).log()
     drawn = F.one_hot(noisy.argmax(dim=1), logits.shape[1])
     return torch.where(forgotten[:, None], (noisy / temperature).softmax(dim=1), drawn)

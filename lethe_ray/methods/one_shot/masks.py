@@ -1,4 +1,4 @@
-"""Which patches of an image are hidden, and what takes their place (LetheViT, section 4.1 and Tables 3 and 5)."""
+"""Chooses the patches of an image to hide, and fills them in (LetheViT, section 4.1 and Tables 3 and 5)."""
 
 from __future__ import annotations
 
@@ -14,8 +14,12 @@ FillName = Literal["zero", "gaussian"]
 _HINT_SHARE = 0.1
 
 
+def masked_count(model: Classifier, ratio: float) -> int:
+    return share_of(ratio, patch_grid(model).patches)
+
+
 def choose_patches(scores: Tensor, count: int, mask: MaskName = "attention", hints: int | None = None) -> Tensor:
-    """The numbers of each image's hidden patches.
+    """Return the indices of the patches to hide in each image.
 
     `hint` is AttMask-Hint: of the top `count`, a few stay visible, drawn from those in the top tenth of all patches.
     """
@@ -29,12 +33,12 @@ def choose_patches(scores: Tensor, count: int, mask: MaskName = "attention", hin
 
 
 def hint_count(count: int, hints: int | None) -> int:
-    """AttMask shows a tenth of the masked patches. At the paper's 5% that rounds to none, so we show at least one."""
+    """Return how many masked patches are shown: a tenth, as in AttMask, but at least one, since 5% masks few."""
     return hints or max(1, share_of(_HINT_SHARE, count))
 
 
 def hide_patches(model: Classifier, images: Tensor, patches: Tensor, fill: FillName = "zero") -> Tensor:
-    """Zero is black. Gaussian pixels have the mean and spread by which the model normalises, cut off at 0 and 1."""
+    """Fill the patches with black, or with Gaussian noise of the model's input mean and std, clamped to [0, 1]."""
     grid = patch_grid(model)
     chosen = images.new_zeros(len(images), grid.patches).scatter(1, patches, 1.0)
     hidden = grid.to_pixels(chosen, (images.shape[2], images.shape[3])).bool()

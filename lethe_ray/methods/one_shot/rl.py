@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.steps import OrderName, in_order, with_random_labels
+from lethe_ray.methods.one_shot.base import OneShotMethod, OrderName, in_order, with_random_labels
 from lethe_ray.training.recipe import Recipe
 
 

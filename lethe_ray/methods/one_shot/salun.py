@@ -1,7 +1,7 @@
 """SalUn (Fan et al.): RL on only those weights at which the Original's gradient on the forget set is largest.
 
 The other weights are put back after each step, so that neither weight decay nor momentum moves them; the code behind
-the paper's figures let them drift. The gradient is of the mean loss, without the augmentation that that code leaves on.
+the paper's results let them drift. The gradient is of the mean loss, without the augmentation that code leaves on.
 """
 
 from __future__ import annotations
@@ -17,8 +17,7 @@ from lethe_ray.methods.lazy import (
     mean_gradient,
     shaped_like,
 )
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.steps import OrderName, in_order, with_random_labels
+from lethe_ray.methods.one_shot.base import OneShotMethod, OrderName, in_order, with_random_labels
 from lethe_ray.options import Portion, share_of
 from lethe_ray.training.recipe import Recipe
 

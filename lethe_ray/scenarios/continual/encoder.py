@@ -1,4 +1,4 @@
-"""The `encoder` section of a sweep file: what turns images into the features that the methods learn from."""
+"""The `encoder` section of a sweep file. An encoder turns images into the features that the methods learn from."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ NONE, SUPCON = "none", "supcon"
 
 
 class Contrastive(Recipe):
-    """How the paper's encoder is trained, from its authors' code."""
+    """The training options of the paper's encoder, with the defaults of its authors' code."""
 
     optimizer: OptimizerName = "adam"
     weight_decay: NonNegative = 0.0
@@ -31,14 +31,15 @@ class Contrastive(Recipe):
     backbone: str = Field(default="resnetv2_50", min_length=1)
     temperature: Positive = 0.05
     share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
-    """Of the training images. The tasks get the others."""
+    """The share of the training images that the encoder learns from. The tasks get the others."""
     seed: Seed = 0
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """A timm model without a head, the number of its features, and how it is trained if it is not pretrained."""
+
     factory: ModelFactory
-    """A timm model without a head."""
     width: int
     training: Contrastive | None
 
@@ -48,7 +49,7 @@ class Encoder:
 
 class EncoderSpec(Options):
     name: Annotated[str, InputPath("folder", LOCAL)] = Field(min_length=1)
-    """`none`, `supcon`, or a timm model with pretrained weights."""
+    """Either `none`, `supcon`, or the name of a timm model with pretrained weights."""
     size: Annotated[Integer, Field(ge=1, le=2048)] | None = None
     """Images are resized to this side. By default `supcon` keeps their size and a timm model has its own."""
     args: dict[str, JsonValue] = {}
@@ -67,7 +68,7 @@ class EncoderSpec(Options):
         return (self.training or Contrastive()) if self.name == SUPCON else None
 
     def check(self) -> None:
-        """Without data or weights."""
+        """Check the architecture, without data or weights."""
         with self._as_model() as model:
             model.meta_model()
 
@@ -81,15 +82,14 @@ class EncoderSpec(Options):
         try:
             meta_model = factory.build_on_meta()
             features = meta_model(meta_model.mean.new_zeros(2, *factory.input_shape))
-        except Exception as error:  # each architecture objects in its own way
-            raise BadValue(
-                ("size",), f"the model cannot take {height} by {width} pixels ({one_line(error)}). Change size or args."
-            ) from error
+        except Exception as error:  # each architecture raises a different type
+            problem = f"the model cannot take {height} by {width} pixels ({one_line(error)}). Change size or args."
+            raise BadValue(("size",), problem) from error
         return Encoder(factory, features.shape[1], self.contrastive)
 
     @contextmanager
     def _as_model(self) -> Iterator[ModelSpec]:
-        """The timm model, whose complaints are turned to this section's keys."""
+        """Yield the timm model's spec, and report its errors under this section's keys."""
         training = self.contrastive
         try:
             name = training.backbone if training else self.name

@@ -1,6 +1,5 @@
-"""What the methods learn from, scaled from 0 to 1: pixels, or features that are encoded once and cached."""
+"""The inputs of continual methods, scaled from 0 to 1: pixels, or features that are encoded once and cached."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,31 +25,24 @@ FEATURES = "features"
 _ENCODER = "encoder."
 
 
-@dataclass(frozen=True)
 class Pixels:
-    dataset: Dataset
-
-    @property
-    def key(self) -> str:
-        """Of the training inputs."""
-        return self.dataset.train_key
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.dataset.train.pixels.shape[1:])
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.key = dataset.train_key
+        self.shape: tuple[int, ...] = tuple(dataset.train.pixels.shape[1:])
 
     def references(self) -> list[Reference]:
         return []
 
     def take(self, part: str, rows: Integers, cache: ReferenceCache, runtime: WorkerRuntime) -> Batch:
-        """`part` is `train` or `test`."""
+        """Return these rows of `part`, which is `train` or `test`, on the device."""
         images, device = getattr(self.dataset, part), runtime.device
         channels, height, width = self.shape
         pixels = to_input(torch.from_numpy(images.pixels[rows]).to(device), (channels, height, width))
         return Batch(pixels, torch.from_numpy(images.labels[rows]).to(device))
 
     def describe(self, cache: ReferenceCache) -> tuple[dict[str, Any], dict[str, bytes]]:
-        """For an export: what `config.json` says of the inputs, and any files that they need."""
+        """Return the entries on the inputs for an export's `config.json`, and any files that they need."""
         return {"input": "pixels", "input_size": self.shape, "input_range": [0, 255]}, {}
 
 
@@ -73,7 +65,7 @@ class Features:
         return [Reference(FEATURES, self.key, epochs, shared=True, data_parallel=False)]  # its loss compares samples
 
     def encode(self, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
-        """Stores the encoder, and the features of every image under one scale from the tasks' training images."""
+        """Store the encoder and every image's features, scaled by the range of the tasks' training features."""
         training = self.encoder.training
         context = Context(derive_seed(training.seed if training else 0, "encoder"), runtime)
         model = self.encoder.factory.build().to(runtime.device)
@@ -96,9 +88,8 @@ class Features:
 
     def take(self, part: str, rows: Integers, cache: ReferenceCache, runtime: WorkerRuntime) -> Batch:
         def on_device() -> dict[str, Tensor]:
-            return {
-                name: one.to(runtime.device) for name, one in self._load(cache).items() if name in ("train", "test")
-            }
+            stored = self._load(cache)
+            return {name: stored[name].to(runtime.device) for name in ("train", "test")}
 
         features = runtime.cache.get("features", (self.key, runtime.device), on_device)[part]
         labels = torch.from_numpy(getattr(self.dataset, part).labels[rows]).to(runtime.device)

@@ -15,15 +15,13 @@ from lethe_ray.data.tasks import Task, Tasks
 from lethe_ray.errors import Diverged
 from lethe_ray.evaluation.continual import JOINT, TaskSequenceResult, pooled
 from lethe_ray.evaluation.registry import evaluate
-from lethe_ray.methods.continual.base import ContinualMethod
-from lethe_ray.methods.continual.setting import Setting
+from lethe_ray.methods.continual.base import ContinualMethod, Setting
 from lethe_ray.models import networks
 from lethe_ray.options import Options
-from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario, split_file
+from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
+from lethe_ray.scenarios.continual import task_loop
 from lethe_ray.scenarios.continual.inputs import FEATURES, Features, Pixels
-from lethe_ray.scenarios.continual.partition import TaskPartition, of_classes
-from lethe_ray.scenarios.continual.results import curves_of, grids_of
-from lethe_ray.scenarios.continual.task_loop import accuracy_by_class, run_tasks, without_denormals
+from lethe_ray.scenarios.partition import TaskPartition, of_classes, split_file
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import FORMAT_VERSION, Split
 from lethe_ray.storage.references import ReferenceCache, ReferenceEntry
@@ -60,12 +58,12 @@ class Continual(Scenario):
         models: list[tuple[nn.Module, tuple[int, ...]]] = [(network, self.setting.shape)]
         if isinstance(self.inputs, Features):
             encoder = self.inputs.encoder.factory
-            models.append((nn.Sequential(encoder.build()), encoder.input_shape))  # wrapped, it is never compiled
+            models.append((nn.Sequential(encoder.build()), encoder.input_shape))  # the wrapper prevents compiling
         return models
 
     def epochs(self, method: Options) -> int:
         assert isinstance(method, ContinualMethod)
-        training = (task for place, task in enumerate(self.tasks) if method.trains_at(self.tasks, place))
+        training = (task for index, task in enumerate(self.tasks) if method.trains_at(self.tasks, index))
         return sum(method.epochs_of_task(self.setting.paper, len(self._rows(task.classes))) for task in training)
 
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
@@ -75,12 +73,11 @@ class Continual(Scenario):
             return
         samples = self.inputs.take("train", self._rows(self.tasks.retained), cache, runtime)
         context = Context(derive_seed(seed, JOINT), runtime)
-        model = networks.build_network(self.setting.network, self.setting.shape, self.setting.classes).to(
-            runtime.device
-        )
+        model = networks.build_network(self.setting.network, self.setting.shape, self.setting.classes)
+        model.to(runtime.device)
         diverged = None
         try:
-            with without_denormals():
+            with task_loop.without_denormals():
                 fit(model, Mixture(samples, self.joint.batch_size), self.joint, context, curve="classifier")
             outputs(model, [samples.images[:INFERENCE_BATCH]])  # the last step may be the one that diverges
         except Diverged as error:
@@ -96,8 +93,8 @@ class Continual(Scenario):
         entry, weights = cache.load(digest(self._joint_inputs(seed)))
         held_out = self._held_out(split, cache, runtime)
         logits = outputs(networks.restore(weights).to(runtime.device), held_out.images.split(INFERENCE_BATCH))
-        accuracy = accuracy_by_class(logits.argmax(1), held_out)
-        # It never knew the classes that end suppressed, so it has no fall to report.
+        accuracy = task_loop.accuracy_by_class(logits.argmax(1), held_out)
+        # The joint model never learned the suppressed classes, so it has no suppression metric.
         parts = {"retention": self.tasks.retained, "suppressed_acc": self.tasks.suppressed}
         counts = Counter(held_out.labels.tolist())
         metrics = {name: pooled(accuracy, counts, classes) for name, classes in parts.items() if classes}
@@ -117,17 +114,17 @@ class Continual(Scenario):
 
         learner = method.learner(self.setting, context)
         try:
-            with without_denormals():
-                task_results = run_tasks(method, learner, self.tasks, samples, held_out, context)
+            with task_loop.without_denormals():
+                task_results = task_loop.run_tasks(method, learner, self.tasks, samples, held_out, context)
         except Diverged as error:
             return Outcome("diverged", curves=context.curves, error=str(error))
         counts, weights = Counter(held_out.labels.tolist()), networks.serialise(learner.network())
         return Outcome(
             "ok",
             evaluate("continual", TaskSequenceResult(self.tasks, task_results, counts)),
-            context.curves | curves_of(self.tasks, task_results, counts),
+            context.curves | task_loop.curves_of(self.tasks, task_results, counts),
             weights=lambda: weights,
-            grids=grids_of(self.tasks, task_results, self.dataset.class_names),
+            grids=task_loop.grids_of(self.tasks, task_results, self.dataset.class_names),
             caveats=list(dict.fromkeys(learner.caveats)),
         )
 
@@ -155,7 +152,7 @@ class Continual(Scenario):
         return self.inputs.take(part, of_classes(rows, labels, self.tasks.classes), cache, runtime)
 
     def _joint_inputs(self, seed: int) -> dict[str, Any]:
-        """Everything that a joint model depends on. A key added here would orphan every cached model."""
+        """Return all that a joint model depends on. A new entry here would orphan every cached model."""
         return {
             "data": self.inputs.key,
             "rows": hash_array(self._rows(self.tasks.retained)),

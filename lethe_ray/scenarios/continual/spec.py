@@ -12,14 +12,13 @@ from lethe_ray.data.spec import DataSpec
 from lethe_ray.data.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
 from lethe_ray.errors import BadValue, NotThereYet, suggest, under
 from lethe_ray.evaluation.continual import JOINT, OF_REQUESTS
-from lethe_ray.methods.continual import setting
-from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.continual.base import FASHION, LATENT, MNIST, ContinualMethod, Setting
 from lethe_ray.methods.continual.network import NetworkTraining
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import Options
 from lethe_ray.scenarios.base import InputCache, ScenarioSpec
 from lethe_ray.scenarios.continual.encoder import NONE, SUPCON, EncoderSpec
-from lethe_ray.scenarios.continual.partition import TaskPartition
+from lethe_ray.scenarios.partition import TaskPartition
 from lethe_ray.storage.records import ReferenceRoles
 
 if TYPE_CHECKING:
@@ -40,12 +39,12 @@ class ContinualSpec(ScenarioSpec):
     type: Literal["continual"]
     data: DataSpec
     encoder: EncoderSpec | None = None
-    """By default the paper's for CIFAR-10 and SVHN, and otherwise none."""
+    """The default is the paper's encoder for CIFAR-10 and SVHN, and otherwise none."""
     model: NetworkSpec | None = None
-    """By default the paper's for this data and method."""
+    """The default is the paper's network for this data and method."""
     tasks: str | list[TaskSpec]
     training: NetworkTraining = NetworkTraining()
-    """Makes the joint baseline."""
+    """The training options of the joint baseline."""
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -59,8 +58,8 @@ class ContinualSpec(ScenarioSpec):
         if len(given) > MAX_TASKS:
             raise ValueError(f"has {len(given):,} tasks; the limit is {MAX_TASKS:,}.")
         tasks = []
-        for place, task in enumerate(given):
-            with under(place):
+        for index, task in enumerate(given):
+            with under(index):
                 tasks.append(TaskSpec.parse(task))
         return tasks
 
@@ -84,7 +83,7 @@ class ContinualSpec(ScenarioSpec):
         if encoder := self._encoder:
             with under("encoder"):
                 inputs.cached(encoder.check, "check", repr(encoder))
-        tasks = self._tasks_so_far(inputs)
+        tasks = self._tasks_if_known(inputs)
 
         def check(method: Options) -> str | None:
             assert isinstance(method, ContinualMethod)
@@ -93,7 +92,7 @@ class ContinualSpec(ScenarioSpec):
         return check
 
     def check(self, inputs: InputCache) -> None:
-        self._tasks_so_far(inputs)
+        self._tasks_if_known(inputs)
         self._partition(inputs)
 
     def prepare(self, inputs: InputCache) -> Continual:
@@ -103,16 +102,17 @@ class ContinualSpec(ScenarioSpec):
         selection, partition = inputs.selection(self.data), self._partition(inputs)
         with under("data"):
             dataset = selection.decoded
+        names = dataset.class_names
         given: Pixels | Features = Pixels(dataset)
-        paper = setting.FASHION if self.data.name == "fashion_mnist" else setting.MNIST
+        paper = FASHION if self.data.name == "fashion_mnist" else MNIST
         if spec := self._encoder:
             shape = given.shape
             with under("encoder"):
                 encoder = inputs.cached(lambda: spec.build(shape, download=inputs.download), repr(spec), shape)
-            given, paper = Features(dataset, encoder, partition.encoder, partition.tasks), setting.LATENT
-        network, solver = (self.model.name,) * 2 if self.model else (paper.network, setting.MNIST.network)
-        told = setting.Setting(given.shape, len(dataset.class_names), paper, network, solver)
-        return Continual(given, partition, self._tasks(dataset.class_names), told, self.training.recipe(_JOINT_EPOCHS))
+            given, paper = Features(dataset, encoder, partition.encoder, partition.tasks), LATENT
+        network, solver = (self.model.name,) * 2 if self.model else (paper.network, MNIST.network)
+        setting = Setting(given.shape, len(names), paper, network, solver)
+        return Continual(given, partition, self._tasks(names), setting, self.training.recipe(_JOINT_EPOCHS))
 
     @property
     def _encoder(self) -> EncoderSpec | None:
@@ -137,8 +137,8 @@ class ContinualSpec(ScenarioSpec):
         with self._about_tasks():
             return Tasks.of(self._written, names)
 
-    def _tasks_so_far(self, inputs: InputCache) -> Tasks | None:
-        """Classes given by number can be checked before a named data set is downloaded."""
+    def _tasks_if_known(self, inputs: InputCache) -> Tasks | None:
+        """Return the tasks, or `None` if they need class names from a data set that is not downloaded yet."""
         try:
             return self._tasks(inputs.selection(self.data).source.class_names)
         except NotThereYet:

@@ -14,11 +14,11 @@ from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit
 
 _PROJECTION = 128
-_MOST_TURN = math.radians(7.2)
+_MAX_ANGLE = math.radians(7.2)
 
 
 def train_encoder(encoder: Classifier, width: int, images: ImageSet, recipe: Contrastive, context: Context) -> None:
-    """The projection head serves the loss alone, and is thrown away."""
+    """Train `encoder` in place through a projection head, which is then discarded."""
     head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _PROJECTION), nn.ReLU())
 
     def loss(model: nn.Module, batch: Batch) -> Tensor:
@@ -30,16 +30,16 @@ def train_encoder(encoder: Classifier, width: int, images: ImageSet, recipe: Con
 
 
 def contrastive_loss(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """Cross-entropy from each row of cosine similarities to an even spread over its class, itself included."""
+    """Return the cross-entropy of each row of cosine similarities against a uniform target over its whole class."""
     unit = F.normalize(projections, dim=1)
     alike = (labels[:, None] == labels).float()
     return F.cross_entropy(unit @ unit.T / temperature, alike / alike.sum(1, keepdim=True))
 
 
 def flip_and_turn(images: Tensor) -> Tensor:
-    """For each image: a mirror half of the time, and a turn of up to 7.2 degrees."""
+    """Flip each image with probability 0.5, and rotate it by up to 7.2 degrees."""
     draws = torch.rand(2, len(images), device=images.device)
-    angle, mirror = (2 * draws[0] - 1) * _MOST_TURN, 1 - 2 * (draws[1] < 0.5).float()
+    angle, mirror = (2 * draws[0] - 1) * _MAX_ANGLE, 1 - 2 * (draws[1] < 0.5).float()
     height, width = images.shape[2:]
     across = torch.linspace(-1 + 1 / width, 1 - 1 / width, width, device=images.device)
     down = torch.linspace(-1 + 1 / height, 1 - 1 / height, height, device=images.device)[:, None]

@@ -1,1 +1,1 @@
-"""A model that its owner has trained forgets listed files. There is no Retrain to judge it by."""
+"""The deletion scenario: a user's trained model forgets listed files, with no Retrain to compare with."""

@@ -1,7 +1,6 @@
-"""What a model has been made to forget so far. It travels beside the weights, and holds no file's name."""
+"""The record of what a model has been made to forget. It is stored beside the weights, and holds no file name."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -13,11 +12,13 @@ from lethe_ray.storage.records import FrozenModel, VersionedModel
 
 
 class Forgotten(FrozenModel):
+    """One forgotten file, as hashes of its content and its path."""
+
     sha256: str
     endings: list[str]
-    """Hashes of its path, and of each shorter ending of it down to the bare name."""
+    """The hashes of its path, and of each suffix of that path down to the bare name."""
     folded_endings: list[str] = []
-    """The same in lower case."""
+    """The same hashes for the path in lower case."""
     folders: list[str] = []
     """Hashes of the folders above it that a list may name, in lower case."""
 
@@ -30,9 +31,9 @@ class Forgotten(FrozenModel):
 
 class Ledger(VersionedModel):
     labels: list[str] = []
-    """The class folders in the order of the model's outputs, which a folder that has lost one no longer shows."""
+    """The class folders in the order of the model's outputs, including any that have since been deleted."""
     forgotten_classes: list[str] = []
-    """Those of which no image is retained."""
+    """The classes of which no image is retained."""
     files: list[Forgotten] = []
 
     @classmethod
@@ -46,21 +47,20 @@ class Ledger(VersionedModel):
 
 
 class Earlier:
-    """A ledger's files, to be looked up."""
+    """An index of the files that earlier requests deleted."""
 
-    def __init__(self, files: Iterable[Forgotten]) -> None:
-        files = list(files)
+    def __init__(self, files: list[Forgotten]) -> None:
         self._contents = {file.sha256 for file in files}
         self._paths = {file.endings[0] for file in files}
         self._endings = {ending for file in files for ending in file.endings + file.folded_endings}
         self._from_top = self._paths.union(*(file.folded_endings[:1] + file.folders for file in files))
 
     def has(self, path: str, sha256: str) -> bool:
-        """Under another name, or saved anew under the same."""
+        """Return whether a deleted file had this content or this path."""
         return sha256 in self._contents or _endings(parts_of_path(path))[0] in self._paths
 
     def knows(self, entry: Parts) -> bool:
-        """Whether a list's entry means one of them, or a folder that had one."""
+        """Return whether an entry of a deletion list names a deleted file, or a folder that held one."""
         return bool(entry) and any(
             endings[0] in self._endings or not self._from_top.isdisjoint(endings)
             for endings in (_endings(entry), _endings(folded(entry)))

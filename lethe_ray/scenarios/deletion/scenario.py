@@ -1,4 +1,4 @@
-"""Applies a method to the user's model, and judges it by images that the model never saw."""
+"""Applies a method to the user's model, and evaluates it against images that the model never saw."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ from lethe_ray.training.runtime import WorkerRuntime
 
 
 class Deletion(UnlearningScenario):
-    """The user's weights go to the workers with it, and are never written to the storage."""
+    """A deletion request. The user's weights are sent to the workers with it, and never written to the storage."""
 
     scenario_type = "deletion"
 
@@ -37,10 +37,8 @@ class Deletion(UnlearningScenario):
         self.ledger = ledger
         self.own_file_names = tuple(model.sha256)
         rows = [hash_array(part) for part in (partition.trained, partition.forget(seed=0))]
-        stored_as = sorted(map(str, set(model.dtypes.values())))
-        self.key = digest(
-            ["deletion", dataset.train_key, dataset.test_key, rows, model.factory.key(), stored_as, augment]
-        )
+        dtypes = sorted(map(str, set(model.dtypes.values())))
+        self.key = digest(["deletion", dataset.train_key, dataset.test_key, rows, model.factory.key(), dtypes, augment])
 
     def references(self, seed: int) -> list[Reference]:
         return []
@@ -65,23 +63,16 @@ class Deletion(UnlearningScenario):
         return files | {LEDGER: self.ledger.serialise()}
 
     def comparable(self, split: Split) -> dict[str, tuple[int, float]]:
-        """Each listed class's forgotten and held-out images. A class that is wholly forgotten needs none: infinity."""
-        labels, partition = self.dataset.train.labels, self.partition
-        held_out = labels[partition.validation] if split == "validation" else self.dataset.test.labels
-        forgotten, retained, unseen = (
-            np.bincount(part, minlength=len(self.dataset.class_names))
-            for part in (labels[partition.forget(seed=0)], labels[partition.retain(seed=0)], held_out)
-        )
-        return {
-            self.dataset.class_names[label]: (
-                int(forgotten[label]),
-                float(unseen[label] if retained[label] else np.inf),
-            )
-            for label in np.flatnonzero(forgotten)
-        }
+        """Count the forgotten and held-out images of each listed class. The latter is infinite if none is retained."""
+        labels, names = self.dataset.train.labels, self.dataset.class_names
+        held_out = labels[self.partition.validation] if split == "validation" else self.dataset.test.labels
+        parts = labels[self.partition.forget(seed=0)], labels[self.partition.retain(seed=0)], held_out
+        forgotten, retained, unseen = (np.bincount(part, minlength=len(names)) for part in parts)
+        unseen = np.where(retained, unseen, np.inf)
+        return {names[label]: (int(forgotten[label]), float(unseen[label])) for label in np.flatnonzero(forgotten)}
 
     def _as_exported(self, weights: bytes) -> bytes:
-        """A small update can vanish when it is rounded to half precision."""
+        """Round the weights to their stored dtype, since a small update can vanish in half precision."""
         tensors = safetensors.torch.load(weights)
         stored = self.model.as_stored(tensors)
         return safetensors.torch.save({name: stored[name].to(value.dtype) for name, value in tensors.items()})

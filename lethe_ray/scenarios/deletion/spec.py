@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -16,23 +16,18 @@ from lethe_ray.data.spec import Dataset
 from lethe_ray.errors import BadValue, InputError, counted, one_line, under
 from lethe_ray.evaluation.deletion import FEW, effective_count
 from lethe_ray.evaluation.one_shot import ORIGINAL
-from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.options import InputPath, Options
-from lethe_ray.scenarios.base import InputCache, ScenarioSpec, checking_on
-from lethe_ray.scenarios.deletion.inventory import Inventory, UnknownClasses
-from lethe_ray.scenarios.deletion.labels import spelt_as_in
+from lethe_ray.scenarios.base import InputCache, UnlearningSpec
+from lethe_ray.scenarios.deletion.inventory import Inventory, UnknownClasses, spelt_as_in
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.scenarios.partition import Partition
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import ReferenceRoles, Split
+from lethe_ray.storage.records import SPLITS, ReferenceRoles
 
 if TYPE_CHECKING:
-    from lethe_ray.models.classifier import Classifier
     from lethe_ray.models.trained import TrainedModel
     from lethe_ray.scenarios.deletion.scenario import Deletion
-
-_SPLITS: tuple[Split, ...] = "validation", "test"
 
 
 class ImageFolder(Options):
@@ -43,8 +38,7 @@ class DeletionList(Options):
     file: Annotated[str, InputPath("file")] = Field(min_length=1)
 
 
-class DeletionSpec(ScenarioSpec):
-    method_base = OneShotMethod
+class DeletionSpec(UnlearningSpec):
     default_objectives = {"holdout_gap": "min", "accuracy_drop": "min"}
     roles = ReferenceRoles(untouched=ORIGINAL)
 
@@ -56,9 +50,6 @@ class DeletionSpec(ScenarioSpec):
     """The class folders in the order of the model's outputs."""
     augment: bool = False
 
-    def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
-        return checking_on(self.meta_model(inputs))
-
     def check(self, inputs: InputCache) -> None:
         self.inventory(inputs)
 
@@ -68,21 +59,16 @@ class DeletionSpec(ScenarioSpec):
         model, inventory = self._trained(inputs), self.inventory(inputs)
         trained = sorted(inventory.forget + inventory.retain, key=lambda file: file.path)
         train, test = self._decoded([trained + inventory.validation, inventory.test], inventory.labels, model)
-        rows, forgotten = np.arange(len(train.labels)), {file.path for file in inventory.forget}
+        forgotten = {file.path for file in inventory.forget}
         fixed = np.flatnonzero([file.path in forgotten for file in trained])
+        trained_rows, validation_rows = np.split(np.arange(len(train.labels)), [len(trained)])
         with under("forget", "file"):
-            partition = Partition.checked(
-                train.labels, test.labels, rows[: len(trained)], rows[len(trained) :], fixed, len(fixed)
-            )
+            partition = Partition.checked(train.labels, test.labels, trained_rows, validation_rows, fixed)
         key = digest([train.fingerprint(), len(inventory.labels)])
         dataset = Dataset(train, test, inventory.labels, key, test.fingerprint())
         scenario = Deletion(dataset, model, partition, inventory.ledger, augment=self.augment)
-        inputs.notes += inventory.notes + _too_few(scenario)
+        inputs.notes += inventory.notes + _sample_size_notes(scenario)
         return scenario
-
-    def meta_model(self, inputs: InputCache) -> Classifier:
-        with under("model"):
-            return inputs.cached(lambda: self.model.meta_model(download=inputs.download), repr(self.model))
 
     def inventory(self, inputs: InputCache) -> Inventory:
         model = self._trained(inputs)
@@ -128,8 +114,8 @@ class DeletionSpec(ScenarioSpec):
             raise BadValue(("data", "folder"), f"cannot be read: {one_line(error)}.") from error
 
 
-def _too_few(scenario: Deletion) -> list[str]:
-    count, splits = scenario.partition.forget_count, [scenario.comparable(split) for split in _SPLITS]
+def _sample_size_notes(scenario: Deletion) -> list[str]:
+    count, splits = scenario.partition.forget_count, [scenario.comparable(split) for split in SPLITS.values()]
     unseen = min(effective_count(classes.values()) for classes in splits)
     notes = [
         f"the list is too short to judge: with {counted(count, 'image')}, one more or less that is classified "
@@ -138,9 +124,8 @@ def _too_few(scenario: Deletion) -> list[str]:
     if scenario.partition.whole_classes:
         return notes
     if not unseen:
-        raise BadValue(
-            ("data", "folder"), "has too few held-out images of the listed images' classes to compare with. Add some."
-        )
+        problem = "has too few held-out images of the listed images' classes to compare with. Add some."
+        raise BadValue(("data", "folder"), problem)
     if lacking := sorted({name for classes in splits for name, (_, held_out) in classes.items() if not held_out}):
         notes.append(
             f"validation or test has no image of {', '.join(map(ascii, lacking))}, so the target for those listed "

@@ -1,1 +1,1 @@
-"""The one-shot scenario: a trained model, one forget set, and Retrain as the yardstick."""
+"""The one-shot scenario: a trained model, one forget set, and Retrain as the reference model."""

@@ -1,4 +1,4 @@
-"""Trains the Original and the Retrains, and judges a method by its distance from Retrain."""
+"""Trains the Original and the Retrains, and evaluates a method by its distance from Retrain."""
 
 from collections.abc import Sequence
 from functools import cache as memoised
@@ -15,9 +15,9 @@ from lethe_ray.evaluation.chance import near_chance_warnings
 from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, RETRAIN_AGAIN, ModelOutputs
 from lethe_ray.evaluation.registry import evaluate
 from lethe_ray.models.classifier import Classifier, ModelFactory
-from lethe_ray.scenarios.base import Outcome, Reference, split_file
+from lethe_ray.scenarios.base import Outcome, Reference
 from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
-from lethe_ray.scenarios.partition import Partition
+from lethe_ray.scenarios.partition import Partition, split_file
 from lethe_ray.scenarios.unlearning import Logits, UnlearningScenario, accuracy_monitor, labels_of
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import Metrics, Split
@@ -61,11 +61,10 @@ class OneShot(UnlearningScenario):
             fit_images(model, train[self._rows(name, seed)], self.training, context)
         except Diverged as error:
             diverged = f"{error}. Lower scenario.training.lr"
-        entry = ReferenceEntry(
-            inputs=self._inputs(name, seed), seconds=context.seconds, curves=context.curves, diverged=diverged
-        )
+        inputs = self._inputs(name, seed)
+        entry = ReferenceEntry(inputs=inputs, seconds=context.seconds, curves=context.curves, diverged=diverged)
         if runtime.distributed.is_main_process:
-            cache.save(self._key(name, seed), entry, None if diverged else model.serialise())
+            cache.save(digest(inputs), entry, None if diverged else model.serialise())
 
     def measure_references(
         self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
@@ -96,12 +95,12 @@ class OneShot(UnlearningScenario):
     def _retrain_logits(self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime) -> Logits:
         model = memoised(lambda: self.reference_model(RETRAIN, seed, cache, runtime))
 
-        def of(part: str, images: ImageSet) -> Tensor:
+        def logits(part: str, images: ImageSet) -> Tensor:
             pool = self.dataset.test_key if (part, split) == ("test", "test") else self.dataset.train_key
             key = digest([pool, hash_array(images.rows.cpu().numpy())])
             return torch.tensor(cache.logits(self._key(RETRAIN, seed), key, lambda: predict(model(), images).numpy()))
 
-        return {part: of(part, images) for part, images in self.parts(seed, split, runtime).items()}
+        return {part: logits(part, images) for part, images in self.parts(seed, split, runtime).items()}
 
     def _rows(self, name: str, seed: int) -> Integers:
         return self.partition.trained if name == ORIGINAL else self.partition.retain(seed)
@@ -110,7 +109,7 @@ class OneShot(UnlearningScenario):
         return self.training.seed + (name == RETRAIN_AGAIN)
 
     def _inputs(self, name: str, seed: int) -> dict[str, Any]:
-        """Everything that a reference model depends on. An entry added for all would orphan every cached model."""
+        """Return all that a reference model depends on. A new entry that is always set orphans every cached model."""
         return {
             "data": self.dataset.train_key,
             "rows": hash_array(self._rows(name, seed)),

@@ -10,9 +10,8 @@ from torch import nn
 
 from lethe_ray.data.images import Batch
 from lethe_ray.data.mixture import Mixture
-from lethe_ray.methods.continual.base import ContinualMethod
+from lethe_ray.methods.continual.base import MNIST, ContinualMethod, Setting
 from lethe_ray.methods.continual.ewc import authors_fisher, empirical_fisher
-from lethe_ray.methods.continual.setting import MNIST, Setting
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.annealing import Annealing
 from lethe_ray.training.context import Context

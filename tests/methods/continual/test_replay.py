@@ -10,7 +10,7 @@ from support import QUICK, continual_sweep, scenario_of
 from lethe_ray.data.images import Batch
 from lethe_ray.data.mixture import Mixture
 from lethe_ray.methods.continual.base import ContinualMethod, Learner
-from lethe_ray.methods.continual.buffer import Reservoirs
+from lethe_ray.methods.continual.er import Reservoirs
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.training.runtime import WorkerRuntime
 

@@ -249,7 +249,7 @@ def test_qmuls_pull_is_a_mean_over_batches_so_a_larger_set_pulls_no_harder():
     case = Linear()
     singles = [case.gradient(START, slice(row, row + 1)) for row in range(3, 8)]
     expected = np.mean([np.linalg.norm(g[:, :4]) + np.linalg.norm(g[:, 4]) for g in singles])
-    assert METHODS["qmul"](batch_size=1)._pull(case.model, case.retain) == pytest.approx(expected, rel=1e-5)
+    assert METHODS["qmul"](batch_size=1)._gradient_norm(case.model, case.retain) == pytest.approx(expected, rel=1e-5)
 
 
 def test_defaults_lie_in_the_middle_of_the_papers_ranges():

@@ -3,8 +3,7 @@ import pytest
 from support import continual_sweep, plan_of, scenario_of, tasks_of, tiny_sweep, write_sweep
 
 from lethe_ray.cli import main
-from lethe_ray.methods.continual.base import ContinualMethod
-from lethe_ray.methods.continual.setting import FASHION, LATENT, MNIST, Setting
+from lethe_ray.methods.continual.base import FASHION, LATENT, MNIST, ContinualMethod, Setting
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.training.context import Context
 
