@@ -29,12 +29,12 @@ TESTS = [
     "tests/data/test_spec.py",
     "tests/models",  # timm, transformers, huggingface-hub and safetensors
     "tests/training",  # torch: fused optimizers, compilation and process groups
-    "tests/one_shot/test_lethevit.py",
-    "tests/one_shot/test_baselines.py",
-    "tests/one_shot/test_metrics.py",  # scikit-learn
-    "tests/continual/test_methods.py",
-    "tests/search/test_yaml_text.py",  # ruamel.yaml
-    "tests/search/test_plan.py",  # pydantic
+    "tests/methods/one_shot/test_lethevit.py",
+    "tests/methods/one_shot/test_baselines.py",
+    "tests/evaluation/test_one_shot.py",  # scikit-learn
+    "tests/methods/continual/test_methods.py",
+    "tests/config/test_yaml_text.py",  # ruamel.yaml
+    "tests/config/test_plan.py",  # pydantic
     "tests/config/test_without_torch.py",
     "tests/config/test_space.py",  # optuna
     "tests/storage/test_lease.py",  # psutil

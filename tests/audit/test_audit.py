@@ -91,7 +91,7 @@ def test_an_audit_on_ray_gives_the_local_ones_table_also_where_the_sweeps_resour
     line = ["audit", str(tmp_path / "tiny"), "--shadows", "4", "--relearn-epochs", "1"]
     assert main(line) == 0
     assert "do not fit this machine, so the audit uses the defaults" in capsys.readouterr().out
-    assert "Started a local Ray instance" in (tmp_path / "tiny/ray.log").read_text()
+    assert "Configuration for experiment" in (tmp_path / "tiny/ray.log").read_text()
     on_ray = (tmp_path / "tiny/audit").rename(tmp_path / "on_ray")
     assert main([*line, "--set", "resources={runner: local}"]) == 0
     assert (tmp_path / "tiny/audit/audit.csv").read_text() == (on_ray / "audit.csv").read_text()

@@ -16,7 +16,6 @@ from lethe_ray.methods.one_shot.context import OneShotContext
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.training.distributed import DistributedContext
-from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
 
 ONE_SHOT, CONTINUAL = built_in_methods(OneShotMethod), built_in_methods(ContinualMethod)
@@ -44,7 +43,10 @@ def outcome(case, distributed):
         short |= {"generator_epochs": 1} if name in ("dgr", "sa") else {}
         scenario = scenario_of(continual_sweep("unused", "scenario.data.train_size=200"))
         # A VAE has Adam, which makes whole steps of gradients that are zero but for rounding.
-        with patch.object(Recipe, "make_optimizer", lambda recipe, parameters: torch.optim.SGD(parameters, recipe.lr)):
+        with patch(
+            "lethe_ray.methods.continual.generative.fused_optimizer",
+            lambda recipe, parameters: torch.optim.SGD(parameters, recipe.lr),
+        ):
             result = scenario.run(
                 CONTINUAL[name].parse(QUICK[name] | short), 0, "test", {}, None, WorkerRuntime(distributed=distributed)
             )

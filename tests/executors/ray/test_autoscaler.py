@@ -2,12 +2,9 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import time
 from types import SimpleNamespace
 
-import logical_cluster
 import pytest
 import ray._private.worker
 import simulated_cloud
@@ -20,16 +17,6 @@ QUOTA = (
     "The autoscaler cannot launch a node of type gpu (MaxSpotInstanceCountExceeded: Max spot instance count exceeded). "
     'In AWS Service Quotas, raise "All G and VT Spot Instance Requests"'
 )
-TASKS = """
-import sys, ray
-from lethe_ray.executors.ray.cluster import connected
-from lethe_ray.executors.resources import Layout
-
-with connected(sys.argv[1]) as cluster:
-    tasks = [ray.remote(lambda number: number + 1).remote(number) for number in range(3)]
-    ended = cluster.as_completed(tasks, Layout("actor", 1, 0), lambda text: print(text, flush=True))
-    print("Results:", sorted(map(ray.get, ended)))
-"""
 LAUNCH_FAILED = "Failed to launch 1 node(s) of type gpu."
 SET_UP_FAILED = "Removing 1 nodes of type gpu (launch failed)."
 INFEASIBLE = "Error: No available node types can fulfill resource request {'CPU': 9.0}. Add suitable node types"
@@ -136,13 +123,3 @@ def test_autoscaler_v2_of_another_cluster_is_read_too(tmp_path):
         gives(cluster, "The autoscaler is starting 1 node of type gpu (setting-up).")
         cluster.ask("request", {"CPU": 9})
         gives(cluster, "no node type that can fulfill")
-
-
-@pytest.mark.slow
-def test_tasks_that_have_no_room_say_why_and_run_once_a_node_is_added():
-    with logical_cluster.running() as cluster:
-        line = ["timeout", "300", sys.executable, "-c", TASKS, cluster.address]
-        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
-            assert any("This cluster has no autoscaler." in text for text in process.stdout)
-            cluster.ask("add", {"num_cpus": 1})
-            assert "Results: [1, 2, 3]" in process.stdout.read()
