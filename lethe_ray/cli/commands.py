@@ -70,10 +70,12 @@ def unlearn(options: Namespace) -> int:
 def check(options: Namespace) -> int:
     from lethe_ray.config.raw import RawConfig
     from lethe_ray.methods.method_type import MethodType
+    from lethe_ray.methods.registry import installed_methods
     from lethe_ray.scenarios.method_checks import findings
 
     overrides, (folder, name), failed = RawConfig({}).apply(options.set), os.path.split(options.method), False
     try:
+        name = installed_methods().get(name, [name])[0]
         method = MethodType.own(name.replace(".py:", ":"), [local_path(folder, Path.cwd())])
         with method.wrap_user_errors("failed on its options"):
             for rule, problem in findings(method.load(), overrides.values):

@@ -100,7 +100,7 @@ class Space:
         fixed, searched = {}, {}
         for name, given in entry.items():
             with under(name):
-                if isinstance(given, list) and method.value_type(name) is not list:
+                if isinstance(given, list) and (method.value_type(name) is not list or list in map(type, given)):
                     raise BadValue((), f"is a list. To search these values, write {{values: {show(given, 80)}}}.")
                 if isinstance(given, dict):
                     searched[name] = _dimension(method, name, _DimensionSpec.parse(given))

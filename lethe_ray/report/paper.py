@@ -94,7 +94,8 @@ def _table_row(
     for name in names:
         metric = manifest.metrics[name]
         cell = row.cell(name, metric)
-        if cell and metric.aim == "match" and target and target is not row and row.status == target.status == "ok":
+        matched = cell and metric.aim == "match" and target and name in target.means  # old records lack a new metric
+        if matched and target and target is not row and row.status == target.status == "ok":
             cell += f" ({metric.text(Difference.of(row, target, name).distance)})"
         cells.append(cell)
     status = "" if row.status == "ok" else f" ({row.status.replace('_', ' ')})"

@@ -64,8 +64,8 @@ def fit(
         context: The run's seed, clock and checkpoints.
         loss: A function of the model and a batch, or a `ByEpoch`.
         curve: The loss is recorded as `loss/<curve>`.
-        optimizer: One to use in place of a new one. If its parameter groups have different learning rates, each
-            keeps its own and the schedule scales it. Otherwise the recipe's applies.
+        optimizer: One to use in place of a new one. If it has several parameter groups, and any has a learning rate
+            other than its default, each keeps its own and the schedule scales it. Otherwise the recipe's applies.
 
     Raises:
         ArithmeticError: The loss is no longer finite. A sweep records the run as diverged.
@@ -104,7 +104,7 @@ def fit(
 def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that sets a step's learning rates. Groups get their own back at the end, for a later `fit`."""
     initial = [float(group["lr"]) for group in optimizer.param_groups]
-    per_group = len(set(initial)) > 1
+    per_group = len(initial) > 1 and any(lr != optimizer.defaults.get("lr") for lr in initial)
     factors = [lr / recipe.lr if per_group else 1 for lr in initial]
 
     def assign(learning_rates: Iterable[float]) -> None:
@@ -112,7 +112,7 @@ def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> 
             group["lr"] = lr
 
     yield lambda step: assign(factor * recipe.rate(step, steps) for factor in factors)
-    if per_group:
+    if len(initial) > 1:
         assign(initial)
 
 

@@ -1,6 +1,7 @@
 """Writes `best/`: each method's winner as a model that its own library loads, and the sweep that repeats it."""
 
 from pathlib import PurePosixPath
+from typing import Any
 
 from lethe_ray.config import yaml_text
 from lethe_ray.config.plan import Plan
@@ -42,7 +43,7 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
 
 def _repeat_sweep(plan: Plan, scenario: dict[str, object], run: Record, manifest: Manifest) -> str:
     precision = manifest.precision_to_repeat(run)
-    sweep = {
+    sweep: dict[str, Any] = {
         "name": file_name(f"{plan.name}-repeat-{run.id[:8]}"),
         "storage": plan.storage.location,
         "scenario": scenario,
@@ -51,5 +52,7 @@ def _repeat_sweep(plan: Plan, scenario: dict[str, object], run: Record, manifest
         "seeds": plan.seeds,
         "resources": {"cpus_per_trial": plan.settings.resources.cpus_per_trial, "precision": precision},
     }
+    if plan.settings.resources.runner == "local":
+        sweep["resources"]["runner"] = "local"
     heading = f"# Repeats the run that made this model, which is that of {run.phase} seed {run.seed}.\n"
     return f"{heading}# format_version: {FORMAT_VERSION}\n{yaml_text.dump(sweep)}"

@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from support import command, tiny_sweep, write_sweep
+from support import command, plan_of, tiny_sweep, write_sweep
 
 from lethe_ray import InputError, run_sweep
 from lethe_ray.errors import DeviceLost
@@ -37,6 +37,9 @@ def test_it_gives_the_actors_records_and_weights_where_ray_cannot_be_imported(tm
     for runner, environment in (("local", without_ray), ("actor", None)):
         done = command(file, "--storage", tmp_path / runner, "--set", f"resources.runner={runner}", env=environment)
         assert done.returncode == 0, done.stderr
+    refused = command(file, "--storage", tmp_path / "refused", env=without_ray)
+    assert (refused.returncode, refused.stderr.endswith("resources.runner=local to run without it.\n")) == (1, True)
+    assert plan_of(tmp_path / "local/tiny/best/ft/sweep.yaml").settings.resources.runner == "local"
     records, weights = stored(tmp_path / "local/tiny")
     assert (len(records), sorted(weights)) == (12, ["ft", "lethevit"])
     assert (records, weights) == stored(tmp_path / "actor/tiny")

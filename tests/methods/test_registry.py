@@ -58,6 +58,8 @@ def test_an_installed_package_adds_a_method_whose_list_options_are_searched_resu
     weights = safetensors.torch.load_file(tmp_path / "tiny/best/fixed/model.safetensors")
     assert (bool(weights["norm.bias"].any()), bool(weights["head.bias"].any())) == (False, True)
     assert run_here(sweep)[1] == []
+    with pytest.raises(InputError, match="To search these values, write"):
+        plan_of(tiny_sweep(tmp_path, "methods={zero: {tensors: [[head.bias], [norm.bias]]}}"))
     (repeat,) = plan_of(tmp_path / "tiny/best/fixed/sweep.yaml").method_specs
     assert (repeat.type.name, repeat.space.fixed) == ("zero", {"tensors": ["norm.bias"]})
 

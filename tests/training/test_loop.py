@@ -110,7 +110,12 @@ def test_seconds_leave_out_monitoring_and_reporting(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"), [((0.1, 0.001), [0.1, 0.001, 0.05, 0.0005]), ((7, 7), [0.02, 0.02, 0.01, 0.01])]
+    ("given", "expected"),
+    [
+        ((0.1, 0.001), [0.1, 0.001, 0.05, 0.0005]),
+        ((0.1, 0.1), [0.1, 0.1, 0.05, 0.05]),
+        ((0.001, 0.001), [0.02, 0.02, 0.01, 0.01]),
+    ],
 )
 def test_parameter_groups_keep_learning_rates_of_their_own_under_the_schedule_in_every_fit(given, expected):
     model, used = build_model(), []

@@ -5,6 +5,7 @@ import os
 import sys
 
 from lethe_ray.config.settings import Resources
+from lethe_ray.errors import SweepError, one_line
 from lethe_ray.executors.ray.address import check_address
 from lethe_ray.executors.ray.capacity import Capacity
 from lethe_ray.executors.ray.log_file import LOG, redirect_output
@@ -34,7 +35,11 @@ class RayExecutor:
 
     def run(self, queue: JobQueue, lease: Lease) -> None:
         with redirect_output(root := queue.context.folder.root):
-            from lethe_ray.executors.ray.cluster import connected
+            try:
+                from lethe_ray.executors.ray.cluster import connected
+            except ImportError as error:
+                advice = "Install it, or add --set resources.runner=local to run without it."
+                raise SweepError(f"Ray cannot be imported ({one_line(error)}). {advice}") from error
             from lethe_ray.executors.ray.storage_access import StorageAccess
             from lethe_ray.executors.ray.tune import run_experiment
 

@@ -63,6 +63,8 @@ def closing_part(trial: Trial, manifest: Manifest) -> str:
         resources = {"cpus_per_trial": environment.get("threads", 1), "precision": precision}
         if environment.get("device") == "cpu":
             resources["gpus_per_trial"] = 0
+        if (manifest.resources or {}).get("runner") == "local":
+            resources["runner"] = "local"
         if environment.get("workers", 1) != 1:
             resources["workers_per_trial"] = environment["workers"]
         sections["resources"] = resources

@@ -91,6 +91,7 @@ def test_a_sweep_follows_a_cluster_from_zero_shares_its_gpus_and_outlives_a_node
             assert "training" not in progress_of(process)
 
 
+@pytest.mark.slow
 def test_two_workers_on_two_gpus_give_the_result_of_one_and_an_error_in_either_fails_the_trial(tmp_path):
     (tmp_path / "mine.py").write_text(FAILING)
     settings = (
