@@ -103,7 +103,9 @@ def map_paths(options: Section, change: Callable[[Key, InputPath, str], str], ke
         if isinstance(value := getattr(options, name), Options):
             update[name] = map_paths(value, change, (*key, name))
         for mark in field.metadata:
-            if isinstance(mark, InputPath) and value and value.startswith(mark.prefix):
+            if isinstance(mark, InputPath) and isinstance(value, list):
+                update[name] = [change((*key, name, index), mark, path) for index, path in enumerate(value)]
+            elif isinstance(mark, InputPath) and value and value.startswith(mark.prefix):
                 update[name] = mark.prefix + change((*key, name), mark, value.removeprefix(mark.prefix))
     return options.model_copy(update=update)
 
@@ -151,3 +153,5 @@ class MethodOptions(Options):
 
     data_parallel: ClassVar[bool] = False
     """Whether workers can split its batches. It must train only through `fit`, on losses that average over samples."""
+    default_search: ClassVar[Mapping[str, Any]] = {}
+    """What `search: default` stands for, written as in a sweep file. Its rates are for a model trained from scratch."""

@@ -19,7 +19,8 @@ from lethe_ray.methods.one_shot.base import OneShotMethod
 from lethe_ray.methods.one_shot.context import OneShotContext
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
-from lethe_ray.scenarios.unlearning import UnlearningScenario, apply_method
+from lethe_ray.scenarios.requests import apply_method
+from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Precision, SweepFolder, Value, VersionedModel
 from lethe_ray.training.context import Context

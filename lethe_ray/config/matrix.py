@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 from lethe_ray.config.raw import RawConfig
-from lethe_ray.errors import BadValue, InputError, suggest, under
+from lethe_ray.errors import BadValue, InputError, show, suggest, under
 from lethe_ray.options import map_paths
 from lethe_ray.scenarios.base import ScenarioSpec
 from lethe_ray.scenarios.continual.spec import ContinualSpec
@@ -31,6 +32,8 @@ class MatrixCell:
     label: str
     spec: ScenarioSpec
     raw: RawConfig
+    literal_label: str = ""
+    """The label with its values as JSON. A sweep that began with such labels keeps them."""
 
     @contextmanager
     def with_source_location(self, *prefix: str) -> Iterator[None]:
@@ -69,8 +72,38 @@ def matrix_cells(raw: RawConfig, matrix: Mapping[str, list[Any]]) -> list[Matrix
         label = ",".join(f"{name}={text}" for name, text in zip(names, texts, strict=True)) or ONLY_SCENARIO
         if label.casefold() in cells:
             raise BadValue(("matrix",), f"makes the scenario {label} twice. List each value once.")
-        cells[label.casefold()] = MatrixCell(label, spec, own)
-    return list(cells.values())
+        values = [matrix[axis][index] for axis, index in chosen.items()]
+        plain = [
+            _readable(value) if text.startswith(("{", "[")) else text for value, text in zip(values, texts, strict=True)
+        ]
+        readable = ",".join(f"{name}={text}" for name, text in zip(names, plain, strict=True)) or ONLY_SCENARIO
+        cells[label.casefold()] = MatrixCell(readable, spec, own, label)
+    distinct = len({cell.label.casefold() for cell in cells.values()}) == len(cells)
+    return _sharing_originals(
+        [cell if distinct else replace(cell, label=cell.literal_label) for cell in cells.values()]
+    )
+
+
+def _readable(value: Any) -> str:
+    """Format a value in words that also suit a folder's name, as in `classes 3+5 fraction 0.1`."""
+    if isinstance(value, dict):
+        return " ".join(f"{key} {_readable(part)}" for key, part in value.items()) or "default"
+    if isinstance(value, list):
+        return "+".join(map(_readable, value)) or "none"
+    return (PurePath(value).name or value) if isinstance(value, str) else show(value)
+
+
+def _sharing_originals(cells: list[MatrixCell]) -> list[MatrixCell]:
+    """Tell each one-shot scenario the others' lists. Listed images cannot be for validation, in any of them."""
+    specs = [cell.spec for cell in cells if isinstance(cell.spec, OneShotSpec)]
+    shared = []
+    for cell in cells:
+        if isinstance(spec := cell.spec, OneShotSpec):
+            lists = {other.forget.file for other in specs if other.forget.file and other.data == spec.data}
+            if others := sorted(lists - {spec.forget.file} | {*(spec.other_lists or ())}):
+                spec = spec.model_copy(update={"other_lists": others})
+        shared.append(replace(cell, spec=spec))
+    return shared
 
 
 def _scenario_spec(raw: RawConfig) -> ScenarioSpec:

@@ -7,15 +7,31 @@ from dataclasses import dataclass
 from lethe_ray.config.matrix import ONLY_SCENARIO, MatrixCell, matrix_cells
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.config.settings import DEFAULT_TRIALS, Settings
-from lethe_ray.config.space import Space
+from lethe_ray.config.space import Space, with_default_search
 from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, suggest, under
+from lethe_ray.evaluation.own_metrics import OwnMetrics, check_signature
 from lethe_ray.methods.method_type import MethodType, UnknownMethod
-from lethe_ray.methods.registry import BUILT_IN
+from lethe_ray.methods.registry import is_built_in
 from lethe_ray.options import check_paths
-from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec
+from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec, UnlearningSpec
 from lethe_ray.storage import Folder, digest, file_name
-from lethe_ray.storage.records import Limit, Manifest, MethodEntry, Objectives, Phase, ScenarioEntry, SweepFolder
+from lethe_ray.storage.records import (
+    Limit,
+    Manifest,
+    MethodEntry,
+    Metric,
+    Objectives,
+    Phase,
+    ScenarioEntry,
+    SweepFolder,
+)
 from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.user_code.target import Target
+
+_COLUMNS = (
+    *("scenario", "method", "phase", "seed", "status", "on_front", "on_method_front", "winner", "trial", "error"),
+    *("record", "split", "seeds", "trials", "diverged", "failed"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,7 @@ class Plan:
     cells: list[MatrixCell]
     method_specs: list[MethodSearchSpec]
     objectives: Objectives
+    own_metrics: OwnMetrics
 
     @classmethod
     def of(cls, raw: RawConfig, *, need_paths: bool = False, cells: list[MatrixCell] | None = None) -> "Plan":
@@ -60,13 +77,14 @@ class Plan:
             _check_labels(list(settings.methods), kind)
             objectives = _objectives(settings, cells)
             types = {label: str((entry or {}).get("type", label)) for label, entry in settings.methods.items()}
-            specs = {label: _method_spec(label, kind, settings, raw) for label in types if types[label] in BUILT_IN}
+            specs = {label: _method_spec(label, cells, settings, raw) for label in types if is_built_in(types[label])}
             for cell in cells if need_paths else ():
                 with cell.with_source_location("scenario"):
                     check_paths(cell.spec)
             # A user's method comes last, since its module imports torch.
-            method_specs = [specs.get(label) or _method_spec(label, kind, settings, raw) for label in types]
-        return cls(name, storage, settings, cells, method_specs, objectives)
+            method_specs = [specs.get(label) or _method_spec(label, cells, settings, raw) for label in types]
+            own_metrics = _own_metrics(settings, cells, raw)
+        return cls(name, storage, settings, cells, method_specs, objectives, own_metrics)
 
     @property
     def folder(self) -> SweepFolder:
@@ -102,6 +120,8 @@ class Plan:
         for cell in self.cells:
             with reading(cell):
                 scenarios[cell.label] = cell.spec.prepare(inputs)
+        if key := self.own_metrics.key:
+            scenarios = {label: one.with_metrics(self.own_metrics, key) for label, one in scenarios.items()}
         labels: dict[str, str] = {}
         for label, scenario in scenarios.items():
             if (first := labels.setdefault(scenario.key, label)) != label:
@@ -142,14 +162,16 @@ class Plan:
         methods, spaces = [], []
         for method in self.method_specs:
             searched = method.space.describe()
-            methods.append(MethodEntry(label=method.label, type=method.type.name, searched=searched))
+            inner = method.space.inner_ranges()
+            methods.append(MethodEntry(label=method.label, type=method.type.name, searched=searched, inner=inner))
             spaces.append([method.label, method.type.key, method.space.fixed, searched])
         return Manifest(
             id=digest([[entry.key for entry in entries], spaces, self.seeds]),
             name=self.name,
             scenarios=entries,
             methods=methods,
-            metrics=spec.metrics,
+            metrics=_metrics(self.cells) | self.own_metrics.describe(),
+            own_metrics=self.own_metrics.key,
             roles=spec.roles,
             objectives=self.objectives,
             require={name: Limit(**bounds.model_dump()) for name, bounds in self.settings.search.require.items()},
@@ -168,8 +190,28 @@ def _name(given: str | None, raw: RawConfig) -> str:
     return name
 
 
+def _metrics(cells: list[MatrixCell]) -> dict[str, Metric]:
+    return {name: metric for cell in cells for name, metric in cell.spec.metrics.items()}
+
+
+def _own_metrics(settings: Settings, cells: list[MatrixCell], raw: RawConfig) -> OwnMetrics:
+    if settings.metrics and not isinstance(cells[0].spec, UnlearningSpec):
+        raise BadValue(("metrics",), "are for one-shot and deletion scenarios. Remove them.")
+    targets = {}
+    for name, given in (settings.metrics or {}).items():
+        with under("metrics", name):
+            if not (name.isascii() and name.isidentifier()):
+                raise BadValue((), "a metric's name has only letters, digits and underscores. Rename it.")
+            if name in (*_metrics(cells), *_COLUMNS) or name.endswith("_std"):
+                raise BadValue((), "the tables have a column of this name already. Rename it.")
+            targets[name] = Target.find(given, raw.folders(("metrics", name)), "metric")
+            check_signature(targets[name])
+    return OwnMetrics(targets)
+
+
 def _objectives(settings: Settings, cells: list[MatrixCell]) -> Objectives:
     spec = cells[0].spec
+    known = dict.fromkeys(settings.metrics or (), Metric(description="")) | _metrics(cells)
     unmeasured = {
         metric: reason if cell.label == ONLY_SCENARIO else f"with {cell.label}, {reason}"
         for cell in cells
@@ -177,12 +219,12 @@ def _objectives(settings: Settings, cells: list[MatrixCell]) -> Objectives:
     }
     for section in ("objectives", "require"):
         for metric in getattr(settings.search, section) or ():
-            if metric not in spec.metrics:
-                raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, spec.metrics)}")
+            if metric not in known:
+                raise BadValue(("search", section, metric), f"unknown metric. {suggest(metric, known)}")
             if metric in unmeasured:
                 raise BadValue(("search", section, metric), f"cannot be measured: {unmeasured[metric]}. Remove it.")
     for metric, bounds in settings.search.require.items():
-        most = spec.metrics[metric].most
+        most = known[metric].most
         if most is not None and max(bounds.min or 0, bounds.max or 0) > most:
             raise BadValue(("search", "require", metric), f"{metric} is never above {most:g}. Give it on that scale.")
     if settings.search.objectives:
@@ -204,8 +246,9 @@ def _check_labels(labels: list[str], kind: type[ScenarioSpec]) -> None:
         taken[label.casefold()] = f"the method {label}"
 
 
-def _method_spec(label: str, kind: type[ScenarioSpec], settings: Settings, raw: RawConfig) -> MethodSearchSpec:
-    entry = dict(settings.methods[label] or {})
+def _method_spec(label: str, cells: list[MatrixCell], settings: Settings, raw: RawConfig) -> MethodSearchSpec:
+    entry, kind = dict(settings.methods[label] or {}), type(cells[0].spec)
+    pretrained = {cell.spec.is_pretrained for cell in cells}
     key = ("type",) if "type" in entry else ()
     with under("methods", label):
         try:
@@ -214,7 +257,11 @@ def _method_spec(label: str, kind: type[ScenarioSpec], settings: Settings, raw: 
             labelled = " To keep this as a label, add `type`." if isinstance(error, UnknownMethod) and not key else ""
             raise BadValue(key, error.problem + labelled) from error
         with method.wrap_user_errors("failed on its options"):
-            space = Space.parse(method.load(), entry)
+            full = with_default_search(method.load(), entry, pretrained=all(pretrained))
+            if len(pretrained) > 1 and full != with_default_search(method.load(), entry, pretrained=True):
+                problem = "its learning rates differ for pretrained models, and the matrix has both kinds."
+                raise BadValue(("search",), f"{problem} Give them here, or split the sweep.")
+            space = Space.parse(method.load(), full)
         grid = settings.search.sampler == "grid"
         if grid:
             space.check_grid()

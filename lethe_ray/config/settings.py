@@ -82,6 +82,7 @@ class Settings(Options):
     scenario: dict[str, Any]
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
     methods: dict[str, dict[str, Any] | None] = Field(min_length=1, max_length=100)
+    metrics: Annotated[dict[str, Any], Field(max_length=20)] | None = None
     search: Search = Search()
     seeds: Seeds = Seeds()
     resources: Resources = Resources()

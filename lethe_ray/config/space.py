@@ -11,11 +11,14 @@ from typing import Any
 from pydantic import Field
 
 from lethe_ray.errors import BadValue, show, under
-from lethe_ray.options import Options, Positive
+from lethe_ray.options import MethodOptions, Options, Positive
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import Value
+from lethe_ray.storage.records import Limit, Value
 
 MAX_GRID = 10_000
+PRETRAINED_FACTOR = 0.05
+"""What the learning rates of a default search space are multiplied by for a pretrained model."""
+_EDGE = 0.05
 Point = dict[str, Value]
 """A value for each searched option."""
 
@@ -167,8 +170,45 @@ class Space:
             changes += [{first: left, second: right} for left in one.extremes for right in other.extremes]
         return [self.build(base | change) for change in changes or [{}]]
 
+    def inner_ranges(self) -> dict[str, Limit]:
+        """Return each range less a twentieth at both ends, except at an end past which the option has no values."""
+        limits = {}
+        for name, one in self.searched.items():
+            if isinstance(one, Range) and one.size > 3:
+                low, high = (
+                    one.low * (one.high / one.low) ** share if one.log else one.low + share * (one.high - one.low)
+                    for share in (_EDGE, 1 - _EDGE)
+                )
+                step = one.step or (one.low / 2 if one.log else _EDGE * (one.high - one.low))
+                lower, higher = (self._allows(name, value) for value in (one.low - step, one.high + step))
+                limits[name] = Limit(min=low if lower else None, max=high if higher else None)
+        return limits
+
+    def _allows(self, name: str, value: float) -> bool:
+        try:
+            self.method.parse_field(name, value)
+        except BadValue:
+            return False
+        return True
+
     def describe(self) -> dict[str, str]:
         return {name: str(dimension) for name, dimension in self.searched.items()}
+
+
+def with_default_search(method: type[MethodOptions], entry: Mapping[str, Any], *, pretrained: bool) -> dict[str, Any]:
+    """Replace `search: default` by the method's own space. The entry's other keys take precedence."""
+    given = dict(entry)
+    if "search" not in given or "search" in method.model_fields:
+        return given
+    if given.pop("search") != "default":
+        raise BadValue(("search",), "can only be `default`. To search an option, write {min: ..., max: ...} for it.")
+    if not method.default_search:
+        raise BadValue(("search",), "this method has no default search space. Give ranges for its options.")
+    space = dict(method.default_search)
+    for name, one in space.items():
+        if pretrained and name.rpartition("_")[2] == "lr" and isinstance(one, Mapping) and "min" in one:
+            space[name] = {**one, **{end: float(f"{one[end] * PRETRAINED_FACTOR:.3g}") for end in ("min", "max")}}
+    return space | given
 
 
 def _dimension(method: type[Options], name: str, spec: _DimensionSpec) -> Choice | Range:

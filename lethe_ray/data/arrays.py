@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lethe_ray.data import cache
-from lethe_ray.errors import BadValue, suggest
+from lethe_ray.errors import BadValue, show, suggest
 from lethe_ray.storage import digest, hash_array
 
 Pixels = NDArray[np.uint8]
@@ -73,11 +73,16 @@ def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:
     """Return `count` sorted row numbers, drawn so that every class keeps its share as nearly as possible."""
     # RandomState, unlike Generator, promises the same stream in every NumPy release.
     shuffled = np.random.RandomState(seed).permutation(len(labels))
-    rank_in_class = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = labels[shuffled] == label
-        rank_in_class[members] = (np.arange(members.sum()) + 0.5) / members.sum()
-    return np.sort(shuffled[np.argsort(rank_in_class, kind="stable")[:count]]).astype(np.int64)
+    return np.sort(shuffled[np.argsort(places_in_class(labels[shuffled]), kind="stable")[:count]]).astype(np.int64)
+
+
+def places_in_class(labels: Integers) -> NDArray[np.float64]:
+    """Return how far through its class each row lies, from 0 to 1."""
+    order = np.argsort(labels, kind="stable")
+    first, after = (labels[order].searchsorted(labels[order], side) for side in ("left", "right"))
+    places = np.empty(len(labels))
+    places[order] = (np.arange(len(labels)) - first + 0.5) / (after - first)
+    return places
 
 
 def validation_rows(labels: Integers) -> Integers:
@@ -88,10 +93,23 @@ def validation_rows(labels: Integers) -> Integers:
 
 
 def class_number(given: object, names: Sequence[str]) -> int:
-    """Return the number of a class that a user gave by name or by number."""
+    """Return the number of a class that a user gave by name or by number. A number may not be another's name."""
     if isinstance(given, str) and given in names:
         return names.index(given)
-    if type(given) is int and 0 <= given < len(names):
-        return given
+    if type(given) is int:
+        alike = [name for name in names if name.isdecimal() and int(name) == given]
+        if 0 <= given < len(names) and (not alike or names[given] in alike):
+            return given
+        if alike and 0 <= given < len(names):
+            problem = (
+                f"could mean the class named {show(alike[0])}, or class number {given}, which is {show(names[given])}"
+            )
+            raise BadValue((), f"{given} {problem}. Write the name, in quotes.")
+        if alike:
+            raise BadValue((), f"there is no class number {given}. For the class {show(alike[0])}, write it in quotes.")
     hint = suggest(given, names) if isinstance(given, str) else f"Use a number from 0 to {len(names) - 1}."
     raise BadValue((), f"the data has no such class. {hint}")
+
+
+def class_title(number: int, names: Sequence[str]) -> str:
+    return f"class {number}" + ("" if names[number] == str(number) else f" ({show(names[number])})")

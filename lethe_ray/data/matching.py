@@ -54,7 +54,9 @@ class Names:
             for folder in folders_of(parts):
                 self._folders[folded(folder)].setdefault(folder, []).append(row)
 
-    def match_file(self, path: Path, known: Callable[[Parts], bool] = lambda parts: False) -> Matches:
+    def match_file(
+        self, path: Path, known: Callable[[Parts], bool] = lambda parts: False, column: str | None = None
+    ) -> Matches:
         require_path("file", path)
         try:
             return self.match(read_list(path), known)

@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 from torch import Tensor
 
 from lethe_ray.data.arrays import Integers
+from lethe_ray.training import losses
 
 Reals = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -24,8 +24,7 @@ FALSE_POSITIVE_RATES = 0.1, 0.01, 0.001
 
 def margins(logits: Tensor, labels: Tensor) -> Reals:
     """Return log p - log(1 - p) of the true class, computed from the logits so that it stays finite."""
-    logits, labels = logits.double(), labels.cpu()[:, None]
-    return (logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(dim=1)).numpy()
+    return losses.margins(logits.double(), labels).numpy()
 
 
 def memberships(shadow: int, count: int, seed: int) -> Flags:

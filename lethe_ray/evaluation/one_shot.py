@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -59,6 +59,8 @@ class ModelOutputs:
     """The metrics of the reference models on this seed and split."""
     retrain_logits: Mapping[str, Tensor]
     """Retrain's logits, which are empty in a deletion."""
+    yardstick_logits: Mapping[str, Tensor] = field(default_factory=dict)
+    """The logits on forget and test of a Retrain whose seed this model does not share."""
 
     @cached_property
     def measurement(self) -> Measurement:
@@ -167,6 +169,17 @@ GAPS = MetricSet(
     },
     _gaps,
 )
+RELEARNED = "relearned_acc"
+RELEARNING = MetricSet[ModelOutputs](
+    {RELEARNED: _matched("Relearned", "FA after a short fine-tuning on retain alone, on the final seeds")},
+    lambda run: {},  # it takes training, so the scenario adds it
+)
+CAME_BACK = "came_back"
+SEQUENCE = {
+    CAME_BACK: _lower(
+        description="The most accuracy that one request's images regained during later requests.", headline=True
+    )
+}
 _SECONDS = _lower(description="Time of the method alone, or of a reference model's training.", headline=True, cost=True)
 SECONDS = MetricSet[ModelOutputs]({"seconds": _SECONDS}, lambda run: {"seconds": run.seconds})
 DIVERGENCES = MetricSet[ModelOutputs](

@@ -3,12 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lethe_ray.evaluation import continual, deletion, one_shot
+from lethe_ray.evaluation import by_image, continual, deletion, one_shot
 from lethe_ray.evaluation.metric_set import MetricSet
 from lethe_ray.storage.records import Metric, Metrics
 
 METRIC_SETS: Mapping[str, tuple[MetricSet[Any], ...]] = {
-    "one_shot": (one_shot.ACCURACY_AND_MIA, one_shot.GAPS, one_shot.SECONDS, one_shot.DIVERGENCES),
+    "one_shot": (
+        one_shot.ACCURACY_AND_MIA,
+        one_shot.GAPS,
+        by_image.BY_IMAGE,
+        one_shot.RELEARNING,
+        one_shot.SECONDS,
+        one_shot.DIVERGENCES,
+    ),
     "deletion": (deletion.AGAINST_UNSEEN,),
     "continual": (continual.OVER_TASKS,),
 }

@@ -1,6 +1,6 @@
 """Everything that methods use and that imports torch. Built-in methods import it through `lazy`."""
 
-from lethe_ray.data.images import Batch, ImageBatch, ImageSet
+from lethe_ray.data.images import Batch, ImageBatch, ImageSet, crop_and_flip, to_input
 from lethe_ray.data.mixture import Mixture
 from lethe_ray.methods.one_shot.context import OneShotContext
 from lethe_ray.models.annealing import AnnealedMixture, Annealing
@@ -8,9 +8,22 @@ from lethe_ray.models.attention import PatchGrid, checked_patch_grid, outputs_an
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.cvae import ConditionalVAE
 from lethe_ray.models.gmm import GridMixture, grid_of
+from lethe_ray.models.layers import blocks, freeze_statistics, last_blocks, weight_layers
 from lethe_ray.models.networks import build_network, initialise
 from lethe_ray.training.context import Context
 from lethe_ray.training.fisher import Penalty, fisher_diagonal
 from lethe_ray.training.gradients import batch_gradients, flat, mean_gradient, shaped_like
-from lethe_ray.training.loop import ByEpoch, ImageLoss, accuracy, cross_entropy, fit, fit_images, outputs, predict
+from lethe_ray.training.loop import (
+    ByEpoch,
+    ImageLoss,
+    Shuffled,
+    accuracy,
+    cross_entropy,
+    endless_batches,
+    fit,
+    fit_images,
+    outputs,
+    predict,
+)
+from lethe_ray.training.losses import distillation, margins, with_margins
 from lethe_ray.training.optimizers import fused_optimizer

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args
 
 from lethe_ray.data.spec import DataSpec, Selection
-from lethe_ray.errors import show, under
+from lethe_ray.errors import BadValue, show, suggest, under
+from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.evaluation.registry import describe_metrics
 from lethe_ray.lazy import nn
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import DataName, OneShotMethod, RequestKind
 from lethe_ray.options import MethodOptions, Options
 from lethe_ray.storage.records import Curves, Direction, Grid, Metric, Metrics, Precision, ReferenceRoles, Split, Status
 from lethe_ray.storage.references import ReferenceCache
@@ -66,6 +67,22 @@ class Scenario(ABC):
         """Return a copy with keys of its own that trains in `precision`, or `self` if the precision is fixed."""
         return self
 
+    def with_metrics(self, own: OwnMetrics, key: str) -> Self:
+        """Return a copy that also computes a user's metrics, and whose key includes theirs."""
+        raise AssertionError("a plan refuses metrics for this scenario")
+
+    def measure_again(
+        self,
+        wanted: Collection[str],
+        model: str | bytes,
+        seed: int,
+        split: Split,
+        cache: ReferenceCache,
+        runtime: WorkerRuntime,
+    ) -> Metrics:
+        """Return metrics that a stored record lacks, from a reference model's name or from a run's weights."""
+        return {}
+
     def gains_from_bf16(self) -> bool:
         """Return whether a CPU that supports bf16 would train the model faster in it."""
         return False
@@ -88,7 +105,7 @@ class Scenario(ABC):
     def measure_references(
         self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
     ) -> dict[str, Outcome]:
-        """Evaluate the named reference models, or all. The noise floor's model need only exist if it is among them."""
+        """Evaluate the named reference models, or all."""
 
     @abstractmethod
     def run(
@@ -131,6 +148,11 @@ class ScenarioSpec(Options):
     def metrics(self) -> dict[str, Metric]:
         return describe_metrics(self.model_dump()["type"])
 
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether its model needs the lower learning rates of fine-tuning."""
+        return False
+
     def label_of(self, key: str, value: Any) -> str:
         """Format the value that a matrix gave to `key`, for the scenario's label."""
         return value if isinstance(value, str) else show(value, 10_000)
@@ -151,6 +173,34 @@ class ScenarioSpec(Options):
     def prepare(self, inputs: InputCache) -> Scenario: ...
 
 
+@dataclass(frozen=True)
+class Request:
+    """What a method's declared needs are checked against."""
+
+    whole_classes: bool
+    validation_count: int
+    knows_start: bool
+
+    def check(self, method: OneShotMethod) -> str | None:
+        """Raise `BadValue` if the method lacks data, and return a warning if it was made for other requests."""
+        needed = method.data_needed()
+        for name in (*needed, *method.suits):
+            if name not in (known := get_args(DataName) if name in needed else get_args(RequestKind)):
+                raise BadValue(
+                    (), f"its data_needed or suits has the unknown value {show(name)}. {suggest(name, known)}"
+                )
+        if "start" in needed and not self.knows_start:
+            raise BadValue(
+                (), "needs the weights from which training began, which a deletion lacks. Choose other options."
+            )
+        if "unseen" in needed and self.validation_count < 2:
+            raise BadValue((), "needs validation images to steer by, and others to be judged on. Use more data.")
+        if ("classes" if self.whole_classes else "images") not in method.suits:
+            other, own = ("single images", "whole classes")[:: 1 if self.whole_classes else -1]
+            return f"it was made to forget {other}, and this scenario forgets {own}."
+        return None
+
+
 class UnlearningSpec(ScenarioSpec):
     """The base of the specs of the one-shot and deletion scenarios."""
 
@@ -158,15 +208,23 @@ class UnlearningSpec(ScenarioSpec):
     if TYPE_CHECKING:  # subclasses declare the field, since its position orders the stored settings
         model: ModelSpec
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.model.pretrained
+
+    @abstractmethod
+    def request(self, inputs: InputCache) -> Request | None:
+        """Return the facts that methods are checked against, or `None` if the data is not there yet."""
+
     def meta_model(self, inputs: InputCache) -> Classifier:
         with under("model"):
             return inputs.cached(lambda: self.model.meta_model(download=inputs.download), repr(self.model))
 
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
-        model = self.meta_model(inputs)
+        model, request = self.meta_model(inputs), self.request(inputs)
 
         def check(method: Options) -> str | None:
             assert isinstance(method, OneShotMethod)
-            return method.check(model)
+            return " ".join(filter(None, [request and request.check(method), method.check(model)])) or None
 
         return check

@@ -2,19 +2,28 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
-from lethe_ray.data.arrays import Images, Integers, class_number, stratified_rows, validation_rows
+from lethe_ray.data.arrays import (
+    Images,
+    Integers,
+    class_number,
+    class_title,
+    places_in_class,
+    stratified_rows,
+    validation_rows,
+)
 from lethe_ray.data.matching import Names
 from lethe_ray.data.spec import Selection
 from lethe_ray.data.tasks import Tasks
-from lethe_ray.errors import BadValue, listed, under
-from lethe_ray.options import InputPath, Number, Options
+from lethe_ray.errors import BadValue, counted, listed, under
+from lethe_ray.options import InputPath, Integer, Number, Options
 from lethe_ray.storage.records import FORMAT_VERSION
 from lethe_ray.training.seeds import derive_seed
 
@@ -23,6 +32,22 @@ class ForgetSpec(Options):
     fraction: Number | None = None
     classes: Annotated[list[Any], Field(min_length=1)] | None = None
     file: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
+    column: str | None = Field(default=None, min_length=1)
+    """The column of `file` that names the images."""
+    pick: Literal["memorised", "easiest"] | None = None
+    """Which images `fraction` takes. Without it, each seed draws its own."""
+    requests: Annotated[Integer, Field(ge=2, le=100)] | None = None
+    """The number of requests, one after another, into which the forget set is divided."""
+
+    @field_validator("pick", mode="before")
+    @classmethod
+    def _spellings(cls, pick: Any) -> Any:
+        return None if pick == "random" else "memorised" if pick == "memorized" else pick
+
+    @field_validator("requests", mode="before")
+    @classmethod
+    def _one_is_no_sequence(cls, requests: Any) -> Any:
+        return None if type(requests) is int and requests == 1 else requests
 
     @field_validator("fraction")
     @classmethod
@@ -34,9 +59,11 @@ class ForgetSpec(Options):
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if [self.fraction, self.classes, self.file].count(None) != 2:
-            problem = "needs exactly one of `fraction`, `classes` and `file`, as in {fraction: 0.1}."
+        if (self.file is None) == (self.fraction is None and self.classes is None):
+            problem = "needs `fraction`, `classes` or both, or else `file` alone, as in {fraction: 0.1}."
             raise BadValue((), f"{problem} In --set, null removes one.")
+        if self.pick and self.fraction is None:
+            raise BadValue(("pick",), "chooses the images of a `fraction`. Add one, or remove it.")
         return self
 
     def class_numbers(self, names: Sequence[str]) -> list[int]:
@@ -62,31 +89,51 @@ class Partition:
     forget_count: int
     whole_classes: bool
     """Whether no class of the forget set is retained."""
+    candidates: Integers | None = None
+    """The rows from which the forget set is drawn, if those are not all that were trained on."""
+    requests: int = 1
 
     @classmethod
-    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str]) -> Self:
+    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str], other_lists: Sequence[str] = ()) -> Self:
+        """Divide the images. Those on `other_lists` are trained on too, so that every list shares one Original."""
         labels, validation = selection.train_labels, validation_rows(selection.train_labels)
-        fixed, gone = None, []
-        if forget.file:
+        names, fixed, candidates = Names(selection.train_ids) if forget.file or other_lists else None, None, None
+        usual = len(validation)
+        if names and forget.file:
             with under("forget", "file"):
-                matches = Names(selection.train_ids).match_file(Path(forget.file))
-                if matches.problems:
-                    raise BadValue((), f"among the training images, {listed(matches.problems)}.")
-            notes += matches.notes
-            fixed = np.array(sorted(matches.rows), np.int64)
+                fixed = _listed_rows(names, forget.file, forget.column, notes)
             validation = np.setdiff1d(validation, fixed)  # only what was learned can be forgotten
+        for index, file in enumerate(other_lists):
+            assert names is not None
+            with under("other_lists", index):
+                validation = np.setdiff1d(validation, _listed_rows(names, file, forget.column, []))
+        if moved := usual - len(validation):
+            notes.append(
+                f"the Original also learns {counted(moved, 'listed image')} from the usual validation set, so a sweep "
+                "without these lists has another Original. To compare forget sets, put them in one matrix."
+            )
         trained = np.setdiff1d(np.arange(len(labels)), validation)
+        key = ("forget", "file" if forget.file else "fraction" if forget.fraction else "classes")
         if forget.classes:
             with under("forget"):
-                gone = forget.class_numbers(selection.source.class_names)
-            fixed = trained[np.isin(labels[trained], gone)]
-        key = ("forget", "file" if forget.file else "classes" if forget.classes else "fraction")
-        for number in gone:
-            if number not in labels[trained]:
-                raise BadValue(key, f"class {number} has no training images, so its forget set is empty. Remove it.")
-        request = round((forget.fraction or 0) * len(trained)) if fixed is None else fixed
+                chosen = forget.class_numbers(selection.source.class_names)
+            for number in np.setdiff1d(chosen, labels[trained]):
+                problem = f"class {number} has no training images, so its forget set is empty. Remove it."
+                raise BadValue(("forget", "classes"), problem)
+            candidates = of_classes(trained, labels, chosen)
+            fixed, candidates = (None, candidates) if forget.fraction else (candidates, None)
+            titles = ", ".join(class_title(number, selection.source.class_names) for number in chosen)
+            notes.append(f"the forget set is {'part' if forget.fraction else 'all'} of {titles}.")
+        drawn = round((forget.fraction or 0) * len(trained if candidates is None else candidates))
         with under(*key):
-            return cls.checked(labels, selection.test_labels, trained, validation, request)
+            whole = cls.checked(labels, selection.test_labels, trained, validation, drawn if fixed is None else fixed)
+        units = len(np.unique(labels[whole.forget(0)])) if whole.whole_classes else whole.forget_count
+        if (forget.requests or 1) > units:
+            what = "classes" if whole.whole_classes else "images"
+            raise BadValue(
+                ("forget", "requests"), f"each needs one of the {what} to forget, of which there are {units}."
+            )
+        return replace(whole, candidates=candidates, requests=forget.requests or 1)
 
     @classmethod
     def checked(
@@ -110,11 +157,37 @@ class Partition:
         """Return the rows to forget, drawn uniformly as in SalUn. A larger fraction contains a smaller one."""
         if self.fixed is not None:
             return self.fixed
-        shuffled = np.random.RandomState(derive_seed(seed, "forget")).permutation(self.trained)
+        shuffled = np.random.RandomState(derive_seed(seed, "forget")).permutation(self.pool)
         return np.sort(shuffled[: self.forget_count])
 
     def retain(self, seed: int) -> Integers:
         return np.setdiff1d(self.trained, self.forget(seed))
+
+    @property
+    def pool(self) -> Integers:
+        return self.trained if self.candidates is None else self.candidates
+
+    def picked(self, labels: Integers, scores: NDArray[np.float64]) -> Self:
+        """Fix the forget set as the lowest `scores` in each class. Classes keep their shares, as in a random set."""
+        rows = self.pool[np.argsort(scores[self.pool], kind="stable")]
+        first = np.argsort(places_in_class(labels[rows]), kind="stable")[: self.forget_count]
+        return replace(self, fixed=np.sort(rows[first]))
+
+    def halves(self, labels: Integers) -> tuple[Integers, Integers]:
+        """Return the validation rows that a method may steer by, and those on which its trials are then judged."""
+        rows = self.judged_validation[np.argsort(labels[self.judged_validation], kind="stable")]
+        steers = (np.arange(len(rows)) - labels[rows].searchsorted(labels[rows])) % 2 == 1
+        if steers.mean() < 0.25:  # most classes have one image, so not all can stay in the judged half
+            steers = np.arange(len(rows)) % 2 == 1
+        return np.sort(rows[steers]), np.sort(rows[~steers])
+
+
+def _listed_rows(names: Names, file: str, column: str | None, notes: list[str]) -> Integers:
+    matches = names.match_file(Path(file), column=column)
+    if matches.problems:
+        raise BadValue((), f"among the training images, {listed(matches.problems)}.")
+    notes += matches.notes
+    return np.array(sorted(matches.rows), np.int64)
 
 
 @dataclass(frozen=True)

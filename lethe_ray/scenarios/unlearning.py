@@ -4,6 +4,7 @@ import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,15 +14,17 @@ from torch import Tensor, nn
 from lethe_ray.data.images import ImageSet
 from lethe_ray.data.spec import Dataset
 from lethe_ray.errors import Diverged
-from lethe_ray.evaluation.one_shot import ORIGINAL, PARTS, ModelOutputs, Predictions
+from lethe_ray.evaluation.one_shot import CAME_BACK, ORIGINAL, PARTS, ModelOutputs, Predictions, gap_without_retrain
+from lethe_ray.evaluation.own_metrics import OwnMetrics, Run
 from lethe_ray.evaluation.registry import evaluate
 from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.options import Options
 from lethe_ray.scenarios.base import ByModel, Outcome, Scenario
 from lethe_ray.scenarios.partition import Partition
+from lethe_ray.scenarios.requests import BY_REQUEST, apply_method, came_back, grid_of
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Metrics, Precision, Split
 from lethe_ray.storage.references import ReferenceCache
@@ -36,10 +39,22 @@ _CURVE_SIZE = 256
 Logits = dict[str, Tensor]
 
 
+@dataclass(frozen=True)
+class Bench:
+    """The images of one seed and split, with the reference models' cache and the worker that measures on them."""
+
+    parts: dict[str, ImageSet]
+    seed: int
+    split: Split
+    cache: ReferenceCache
+    runtime: WorkerRuntime
+
+
 class UnlearningScenario(Scenario):
     scenario_type: ClassVar[str]
     compared_with: tuple[str, ...] = (ORIGINAL,)
     """The reference models that are shown beside a winner."""
+    own_metrics = OwnMetrics()
 
     def __init__(self, dataset: Dataset, factory: ModelFactory, partition: Partition, *, augment: bool) -> None:
         self.dataset = dataset
@@ -56,6 +71,11 @@ class UnlearningScenario(Scenario):
         variant.precision, variant.key = precision, digest([self.key, precision])
         return variant
 
+    def with_metrics(self, own: OwnMetrics, key: str) -> Self:
+        variant = copy.copy(self)
+        variant.own_metrics, variant.key = own, digest([self.key, key])
+        return variant
+
     def gains_from_bf16(self) -> bool:
         return gains_from_bf16(self.factory.build_on_meta())
 
@@ -69,38 +89,53 @@ class UnlearningScenario(Scenario):
         self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Outcome:
         assert isinstance(method, OneShotMethod)
-        parts = self.parts(seed, split, runtime)
-        forget = parts["forget"]
-        validation = self.train(runtime)[self.partition.judged_validation]
+        bench, unseen = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime), None
+        if "unseen" in method.data_needed():
+            unseen, judged = (self.train(runtime)[rows] for rows in self.partition.halves(self.dataset.train.labels))
+            if split == "validation":  # what steers may not judge
+                bench.parts["test"] = judged
+                measured = {name: self._plain_metrics(name, bench) for name in self.compared_with}
+        forget, retain = bench.parts["forget"], bench.parts["retain"]
         model = self.reference_model(ORIGINAL, seed, cache, runtime)
         before = model.serialise()
-        depends_on = hashlib.sha256(before).digest(), self.key, seed, runtime.device, torch.get_num_threads()
-        # A user's method may change the weights and then call one of ours, so only ours may share cached work.
-        built_in = type(method) in built_in_methods(OneShotMethod).values()
-        context = OneShotContext(
-            derive_seed(seed, "method"),
-            runtime,
-            augment=self.augment,
-            monitor=accuracy_monitor(model, forget=forget, validation=validation),
-            unseen=None if self.partition.whole_classes else validation,
-            memo=runtime.cache.get("memo", depends_on, dict) if built_in else None,
-        )
+        context = self._context(method, model, hashlib.sha256(before).digest(), unseen, bench)
         try:
-            apply_method(method, model, forget, parts["retain"], context)
+            history = apply_method(method, model, forget, retain, context, self.partition.requests)
             seconds = context.seconds
             # Evaluate what would be exported: the weights alone, without hooks or wrappers.
             weights = self._as_exported(model.serialise())
-            logits = self._logits(weights, parts, runtime)
+            logits = self._logits(weights, bench.parts, runtime)
+            metrics = evaluate(self.scenario_type, self._outputs(logits, seconds, measured, bench))
+            metrics |= self._further_metrics(weights, bench)
         except Diverged as error:
             return Outcome("diverged", curves=context.curves, error=str(error))
         finally:
             if forget.pool._version or forget.pool_labels._version:
                 runtime.cache.slots.clear()
                 raise TypeError("unlearn wrote to the pool of images or labels, which other trials share. Use a copy.")
-        retrain = self._retrain_logits(seed, split, cache, runtime)
-        metrics = evaluate(self.scenario_type, ModelOutputs(logits, labels_of(parts), seed, seconds, measured, retrain))
-        caveats = [UNCHANGED] * (weights == before) + self._caveats(metrics, split)
-        return Outcome("ok", metrics, context.curves, weights=lambda: weights, caveats=caveats)
+        caveats, grids = [UNCHANGED] * (weights == before) + self._caveats(metrics, split), {}
+        if history:
+            metrics[CAME_BACK], grids[BY_REQUEST] = came_back(history), grid_of(history)
+        return Outcome("ok", metrics, context.curves, weights=lambda: weights, grids=grids, caveats=caveats)
+
+    def _context(
+        self, method: OneShotMethod, model: Classifier, original: bytes, unseen: ImageSet | None, bench: Bench
+    ) -> OneShotContext:
+        runtime, partition = bench.runtime, self.partition
+        validation = self.train(runtime)[partition.judged_validation]
+        depends_on = original, self.key, bench.seed, runtime.device, torch.get_num_threads()
+        # A user's method may change the weights and then call one of ours, so only ours may share cached work.
+        shares = type(method) in built_in_methods(OneShotMethod).values() and partition.requests == 1
+        return OneShotContext(
+            derive_seed(bench.seed, "method"),
+            runtime,
+            augment=self.augment,
+            monitor=accuracy_monitor(model, forget=bench.parts["forget"], validation=validation),
+            unseen=None if partition.whole_classes else validation,
+            memo=runtime.cache.get("memo", depends_on, dict) if shares else None,
+            whole_classes=partition.whole_classes,
+            extras=Extras(unseen, self.factory.build_uninitialized, self._starting_model()),
+        )
 
     def parts(self, seed: int, split: Split, runtime: WorkerRuntime) -> dict[str, ImageSet]:
         """Return the images on which a model is measured. In the search, `test` is the validation set."""
@@ -115,8 +150,32 @@ class UnlearningScenario(Scenario):
     def train(self, runtime: WorkerRuntime) -> ImageSet:
         return runtime.image_set(self.dataset.train_key, self.dataset.train)
 
-    def _retrain_logits(self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime) -> Logits:
-        return {}
+    def reference_logits(self, name: str, bench: Bench) -> Logits:
+        model = self.reference_model(name, bench.seed, bench.cache, bench.runtime)
+        return {part: predict(model, images) for part, images in bench.parts.items()}
+
+    def _starting_model(self) -> Callable[[], Classifier] | None:
+        return None
+
+    def _outputs(self, logits: Logits, seconds: float, measured: ByModel, bench: Bench) -> ModelOutputs:
+        return ModelOutputs(logits, labels_of(bench.parts), bench.seed, seconds, measured, {})
+
+    def _plain_metrics(self, name: str, bench: Bench) -> Metrics:
+        """Return those metrics of a reference model with which a method's are compared."""
+        found = ModelOutputs(
+            self.reference_logits(name, bench), labels_of(bench.parts), bench.seed, 0, {}, {}
+        ).measurement
+        return found.metrics | gap_without_retrain(found, found.metrics)
+
+    def _further_metrics(self, weights: bytes, bench: Bench) -> Metrics:
+        """Return the metrics that need the model itself, and not only its logits."""
+
+        def model(name: str) -> Classifier | None:
+            if name in self.compared_with:
+                return self.reference_model(name, bench.seed, bench.cache, bench.runtime).eval()
+            return self.factory.restore(weights).to(bench.runtime.device).eval() if name == "model" else None
+
+        return self.own_metrics.compute(lambda: Run(model, bench.parts, bench.seed, bench.split))
 
     def _caveats(self, metrics: Metrics, split: Split) -> list[str]:
         return []
@@ -127,15 +186,6 @@ class UnlearningScenario(Scenario):
     def _logits(self, weights: bytes, parts: Mapping[str, ImageSet], runtime: WorkerRuntime) -> Logits:
         model = self.factory.restore(weights).to(runtime.device)
         return {part: predict(model, images) for part, images in parts.items()}
-
-
-def apply_method(
-    method: OneShotMethod, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext
-) -> None:
-    unlearn: Callable[..., object] = method.unlearn
-    returned = unlearn(model, forget, retain, context)
-    if isinstance(returned, torch.nn.Module) and returned is not model:
-        raise TypeError("unlearn returned another model. It must change the one that it is given, in place.")
 
 
 def labels_of(parts: Mapping[str, ImageSet]) -> dict[str, Tensor]:

@@ -159,6 +159,8 @@ class MethodEntry(FrozenModel):
     type: str
     searched: dict[str, str]
     """For each searched option, its choices or range in words."""
+    inner: dict[str, Limit] = {}
+    """For each searched range, the part that is not at an edge."""
 
 
 class Manifest(VersionedModel):
@@ -175,6 +177,8 @@ class Manifest(VersionedModel):
     seeds: dict[Phase, list[int]]
     resources: dict[str, Scalar] | None = None
     """The sweep file's `resources`, which the first release did not store."""
+    own_metrics: str | None = None
+    """A digest of the code of a user's metrics, which is part of each scenario's key."""
     adopted: set[str] = set()
     """The IDs of records from earlier starts that fit the sweep as it is now."""
 

@@ -46,6 +46,7 @@ class Context:
         self._epochs = 0
         self._earlier_seconds = 0.0
         self._stages: list[dict[str, Any]] = []
+        self._last_fit: tuple[torch.optim.Optimizer | None, int] = None, -1
         self._task_checkpoint: tuple[int, dict[str, Any]] | None = None
         saved = self._runtime.checkpoint and _load(self._runtime.checkpoint, _CPU)
         if saved and saved.get("format_version", 1) <= FORMAT_VERSION:
@@ -103,7 +104,7 @@ class Context:
         saved = self._stages[self._stage]
         if saved["epochs"]:
             model.load_state_dict(saved["model"])
-            if optimizer is not None:
+            if optimizer is not None and saved["optimizer"]:
                 optimizer.load_state_dict(saved["optimizer"])
         return int(saved["epochs"])
 
@@ -118,6 +119,9 @@ class Context:
             # This cannot wait for a checkpoint, since a worker may skip the one at the end of a stage.
             state = {"model": model.state_dict(), "optimizer": optimizer and optimizer.state_dict()}
             self._stages[self._stage] |= _snapshot(state)
+            if optimizer is self._last_fit[0] and self._stage != self._last_fit[1] >= 0:
+                self._stages[self._last_fit[1]]["optimizer"] = None  # this stage's state has replaced it
+            self._last_fit = optimizer, self._stage
             self._epochs += 1
             self._stages[self._stage]["epochs"] += 1
             for name, value in (values | self._monitor()).items():

@@ -117,19 +117,20 @@ def _scheduled(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> 
 
 
 @dataclass(frozen=True)
-class _Shuffled:
-    sets: Sequence[ImageSet]
-    batch_size: int
+class Shuffled:
+    """A stream that goes through each set in turn, in a new order and with the batch size that is paired with it."""
+
+    sets: Sequence[tuple[ImageSet, int]]
     shape: tuple[int, int, int]
     augment: bool
 
     @property
     def steps(self) -> int:
-        return sum(math.ceil(len(images) / self.batch_size) for images in self.sets)
+        return sum(math.ceil(len(images) / size) for images, size in self.sets)
 
     def epoch(self, generator: torch.Generator) -> Iterator[ImageBatch]:
-        for images in self.sets:
-            for part in images[torch.randperm(len(images), generator=generator)].batches(self.batch_size):
+        for images, size in self.sets:
+            for part in images[torch.randperm(len(images), generator=generator)].batches(size):
                 pixels = crop_and_flip(part.pixels, generator) if self.augment else part.pixels
                 yield ImageBatch(to_input(pixels, self.shape), part.labels, part.rows)
 
@@ -153,8 +154,17 @@ def fit_images(
         ArithmeticError: The loss is no longer finite.
     """
     sets = [images] if isinstance(images, ImageSet) else images
-    stream = _Shuffled(sets, recipe.batch_size, model.input_shape, context.augment)
+    stream = Shuffled([(one, recipe.batch_size) for one in sets], model.input_shape, context.augment)
     fit(model, stream, recipe, context, loss=loss, curve=curve, optimizer=optimizer)
+
+
+def endless_batches(images: ImageSet, size: int, shape: tuple[int, int, int], augment: bool) -> Iterator[ImageBatch]:
+    """Yield random batches of one size for ever, drawn from torch's global state. Batch norm needs two images."""
+    size = max(2, min(size, len(images)))
+    while True:
+        rows = torch.cat([torch.randperm(len(images)) for _ in range(size // len(images) or 1)])
+        whole = images[rows[: len(rows) - len(rows) % size]]
+        yield from Shuffled([(whole, size)], shape, augment).epoch(torch.default_generator)
 
 
 def accuracy(model: Classifier, images: ImageSet) -> float:

@@ -46,10 +46,11 @@ class History:
             return cls(adopted, set_aside, supersedes=bool(set_aside))
         if previous is None:
             return cls(adopted, set_aside, supersedes=False)
+        spaces = [(method.label, method.type, method.searched) for method in previous.methods]
         carried_over = {
             method.label: count
             for method in manifest.methods
-            if method not in previous.methods
+            if (method.label, method.type, method.searched) not in spaces
             and (count := len({record.trial for record in adopted if record.method == method.label}))
         }
         reranked = bool(adopted) and previous.rules != manifest.rules

@@ -127,8 +127,7 @@ class MeasureReferences(Job):
 
     @property
     def id(self) -> str:
-        """An ID made from the first name alone, so that finishing the noise floor's model does not change it."""
-        return digest([self.scenario, self.phase, self.seed, self.names[0]])
+        return digest([self.scenario, self.phase, self.seed, self.names])
 
     @property
     def title(self) -> str:

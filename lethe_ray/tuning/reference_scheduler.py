@@ -17,7 +17,6 @@ class ReferenceScheduler:
         self.broken: dict[str, str] = {}
         """For each scenario that cannot get its reference models, the reason."""
         self._manifest, self._context, self._records = manifest, context, records
-        self._noise = manifest.roles.noise
         self._references = {
             (key, seed): scenario.references(seed)
             for key, scenario in context.scenarios.items()
@@ -30,22 +29,21 @@ class ReferenceScheduler:
     def jobs(self, scenario: str, phase: Phase, seed: int) -> list[Job]:
         """Return the seed's reference jobs whose dependencies are met."""
         untrained = self.untrained(scenario, seed)
-        keys, names = {one.key for one in untrained}, {one.name for one in untrained}
+        keys = {one.key for one in untrained}
         jobs: list[Job] = [TrainReference(scenario, seed, one) for one in untrained if keys.isdisjoint(one.needs)]
-        measurable = tuple(name for name in self._missing(scenario, phase, seed) if name not in names)
-        if measurable and names <= {self._noise} and scenario not in self.broken:
-            jobs.append(MeasureReferences(scenario, seed, phase, measurable))
+        missing = tuple(self._missing(scenario, phase, seed))
+        if missing and not untrained and scenario not in self.broken:
+            jobs.append(MeasureReferences(scenario, seed, phase, missing))
         return jobs
 
     def is_ready(self, scenario: str, phase: Phase, seed: int) -> bool:
-        """Return whether methods can run. They do not wait for the noise floor's model, which only the report needs."""
-        lacking = {one.name for one in self.untrained(scenario, seed)} | set(self._missing(scenario, phase, seed))
-        return lacking <= {self._noise} and scenario not in self.broken
+        """Return whether methods can run."""
+        return not (self.untrained(scenario, seed) or self._missing(scenario, phase, seed) or scenario in self.broken)
 
     def measured(self, scenario: str, phase: Phase, seed: int) -> dict[str, Metrics]:
         """Return the reference models' metrics, against which methods are evaluated. The seed must be ready."""
         ids = self._record_ids(scenario, phase, seed)
-        return {name: self._records[run].metrics for name, run in ids.items() if name != self._noise}
+        return {name: self._records[run].metrics for name, run in ids.items()}
 
     def unmeasured(self, *phases: Phase) -> list[tuple[str, Phase, int]]:
         return [

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Literal
 
 from lethe_ray.errors import BadValue
 from lethe_ray.lazy import F, Tensor, torch
@@ -13,10 +13,31 @@ from lethe_ray.options import MethodOptions
 
 OrderName = Literal["mixed", "forget_first"]
 """SalUn's code mixes the two sets on CIFAR-100 and Tiny-ImageNet, and has forget first on CIFAR-10 and SVHN."""
+DataName = Literal["forget", "retain", "unseen", "start"]
+"""The two sets, images that the Original never saw, and the weights from which its training began."""
+RequestKind = Literal["images", "classes"]
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    return {"min": low, "max": high, "log": True}
+
+
+FINE_TUNING = {"optimizer": "adamw", "schedule": "cosine", "batch_size": 64, "lr": log_range(1e-3, 2e-2)}
+"""The part that most default search spaces share, so that the methods differ only in what is their own."""
 
 
 class OneShotMethod(MethodOptions):
     """The base class of one-shot methods. Its fields are its keys in a sweep file, and each can be searched."""
+
+    suits: ClassVar[Collection[RequestKind]] = "images", "classes"
+    """The requests that it was made for: single images, whole classes or both. A sweep warns about others."""
+
+    def data_needed(self) -> Collection[DataName]:
+        """Return what it uses with these options. A scenario that lacks any of it refuses the method.
+
+        With `unseen`, it gets half of the validation images, and its trials are judged on the other half.
+        """
+        return "forget", "retain"
 
     @abstractmethod
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

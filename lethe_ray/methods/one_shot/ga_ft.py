@@ -10,13 +10,21 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod, ascent, check_first_phase, first_phase_warning
+from lethe_ray.methods.one_shot.base import (
+    FINE_TUNING,
+    OneShotMethod,
+    ascent,
+    check_first_phase,
+    first_phase_warning,
+    log_range,
+)
 from lethe_ray.options import Positive, Whole
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
 
 class AscentThenFineTune(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING | {"ga_optimizer": "sgd", "ga_lr": log_range(1e-4, 3e-2)}
 
     ga_epochs: Whole = 2
     """The number of `epochs` that do gradient ascent. The rest fine-tune."""

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 
 from lethe_ray.lazy import Tensor, torch
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, batch_gradients, flat, mean_gradient, shaped_like
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import OneShotMethod, log_range
 from lethe_ray.options import Count, Positive
 
 
 class InfluenceUnlearning(OneShotMethod):
+    default_search = {"alpha": log_range(0.3, 20)}
+
     alpha: Positive = 10.0
     """The length of the step. LetheViT's appendix A.1 searches from 1 to 20."""
     fisher_samples: Count = 1000

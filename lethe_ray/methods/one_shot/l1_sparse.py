@@ -6,6 +6,7 @@ As in its authors' code, biases and norms are penalised too, and nothing is prun
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Self
 
 from pydantic import model_validator
@@ -13,18 +14,22 @@ from pydantic import model_validator
 from lethe_ray.errors import BadValue
 from lethe_ray.lazy import Tensor
 from lethe_ray.methods.lazy import ByEpoch, Classifier, Context, ImageLoss, ImageSet, cross_entropy, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import FINE_TUNING, DataName, OneShotMethod, log_range
 from lethe_ray.options import Positive, Whole
 from lethe_ray.training.recipe import Recipe
 
 
 class L1Sparse(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING | {"gamma": log_range(1e-6, 1e-3)}
 
     lr: Positive = 1e-4
     gamma: Positive = 1e-5
     plain_epochs: Whole = 0
     """The number of epochs at the end that have no penalty."""
+
+    def data_needed(self) -> Collection[DataName]:
+        return ("retain",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:
         fit_images(model, retain, self, context, loss=ByEpoch(self._loss), curve="penalised")

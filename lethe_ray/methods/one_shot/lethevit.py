@@ -16,13 +16,25 @@ from lethe_ray.errors import BadValue, under
 from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import Classifier, Context, ImageBatch, ImageSet, fit_images, outputs_and_patch_scores
 from lethe_ray.methods.one_shot import masks
-from lethe_ray.methods.one_shot.base import OneShotMethod, check_first_phase, first_phase_warning
+from lethe_ray.methods.one_shot.base import (
+    FINE_TUNING,
+    OneShotMethod,
+    check_first_phase,
+    first_phase_warning,
+    log_range,
+)
 from lethe_ray.options import Count, Portion, Positive, Whole, share_of
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
 
 class LetheViT(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING | {
+        "cl_optimizer": "sgd",
+        "cl_lr": log_range(1e-4, 3e-2),
+        "mask_ratio": {"values": [0.1, 0.25]},
+        "tau": log_range(0.03, 1),
+    }
 
     cl_epochs: Whole = 2
     """The number of `epochs` that are contrastive. The rest fine-tune."""

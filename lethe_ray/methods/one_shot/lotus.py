@@ -23,7 +23,7 @@ from lethe_ray.methods.lazy import (
     accuracy,
     fit_images,
 )
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import FINE_TUNING, OneShotMethod, log_range
 from lethe_ray.options import Count, Number, Portion, Positive, share_of
 from lethe_ray.training.recipe import OptimizerName, Recipe
 
@@ -32,6 +32,12 @@ _STOP_AT_LEAD = -0.01
 
 class LoTUS(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING | {
+        "lr": log_range(3e-4, 1e-2),
+        "epochs": 10,
+        "alpha": log_range(2, 32),
+        "retain_ratio": {"values": [0.3, 1]},
+    }
 
     optimizer: OptimizerName = "adamw"
     lr: Positive = 1e-6

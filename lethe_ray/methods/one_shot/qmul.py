@@ -19,12 +19,13 @@ from lethe_ray.methods.lazy import (
     fit_images,
     predict,
 )
-from lethe_ray.methods.one_shot.base import OneShotMethod, OrderName, in_order
+from lethe_ray.methods.one_shot.base import FINE_TUNING, OneShotMethod, OrderName, in_order
 from lethe_ray.training.recipe import Recipe
 
 
 class QMUL(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING
 
     order: OrderName = "mixed"
 

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
-from lethe_ray.methods.one_shot.base import OneShotMethod, OrderName, in_order, with_random_labels
+from lethe_ray.methods.one_shot.base import (
+    FINE_TUNING,
+    OneShotMethod,
+    OrderName,
+    in_order,
+    with_random_labels,
+)
 from lethe_ray.training.recipe import Recipe
 
 
 class RandomLabels(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING
 
     order: OrderName = "mixed"
 

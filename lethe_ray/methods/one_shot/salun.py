@@ -17,13 +17,20 @@ from lethe_ray.methods.lazy import (
     mean_gradient,
     shaped_like,
 )
-from lethe_ray.methods.one_shot.base import OneShotMethod, OrderName, in_order, with_random_labels
+from lethe_ray.methods.one_shot.base import (
+    FINE_TUNING,
+    OneShotMethod,
+    OrderName,
+    in_order,
+    with_random_labels,
+)
 from lethe_ray.options import Portion, share_of
 from lethe_ray.training.recipe import Recipe
 
 
 class SalUn(OneShotMethod, Recipe):
     data_parallel = True
+    default_search = FINE_TUNING | {"trainable_ratio": {"min": 0.1, "max": 0.9}}
 
     trainable_ratio: Portion = 0.5
     """The share of all parameters that may change, which LetheViT's appendix A.1 calls the sparsity ratio."""

@@ -16,7 +16,7 @@ from lethe_ray.models.trained import TrainedModel
 from lethe_ray.scenarios.base import Outcome, Reference
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.scenarios.partition import Partition
-from lethe_ray.scenarios.unlearning import UnlearningScenario, labels_of
+from lethe_ray.scenarios.unlearning import Bench, UnlearningScenario, labels_of
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import Metrics, Split
 from lethe_ray.storage.references import ReferenceCache
@@ -55,6 +55,7 @@ class Deletion(UnlearningScenario):
         model, parts = self.reference_model(ORIGINAL, seed, cache, runtime), self.parts(seed, split, runtime)
         logits = {part: predict(model, images) for part, images in parts.items()}
         metrics = evaluate(self.scenario_type, ModelOutputs(logits, labels_of(parts), seed, 0.0, {}, {}))
+        metrics |= self._further_metrics(model.serialise(), Bench(parts, seed, split, cache, runtime))
         warnings = near_chance_warnings(logits, parts, "Check its weights, its labels and its preprocessing.")
         return {ORIGINAL: Outcome("ok", metrics, caveats=warnings)}
 

@@ -13,12 +13,12 @@ from pydantic import Field
 from lethe_ray.data.arrays import Images
 from lethe_ray.data.files import BadFiles, ImageFile, decode
 from lethe_ray.data.spec import Dataset
-from lethe_ray.errors import BadValue, InputError, counted, one_line, under
+from lethe_ray.errors import BadValue, InputError, NotThereYet, counted, one_line, under
 from lethe_ray.evaluation.deletion import FEW, effective_count
 from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.options import InputPath, Options
-from lethe_ray.scenarios.base import InputCache, UnlearningSpec
+from lethe_ray.scenarios.base import InputCache, Request, UnlearningSpec
 from lethe_ray.scenarios.deletion.inventory import Inventory, UnknownClasses, spelt_as_in
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.scenarios.partition import Partition
@@ -52,6 +52,18 @@ class DeletionSpec(UnlearningSpec):
 
     def check(self, inputs: InputCache) -> None:
         self.inventory(inputs)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return True
+
+    def request(self, inputs: InputCache) -> Request | None:
+        try:
+            inventory = self.inventory(inputs)
+        except NotThereYet:
+            return None
+        forgotten, retained = ({file.class_name for file in part} for part in (inventory.forget, inventory.retain))
+        return Request(forgotten.isdisjoint(retained), len(inventory.validation), knows_start=False)
 
     def prepare(self, inputs: InputCache) -> Deletion:
         from lethe_ray.scenarios.deletion.scenario import Deletion  # imports torch

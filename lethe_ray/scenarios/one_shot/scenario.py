@@ -1,7 +1,9 @@
 """Trains the Original and the Retrains, and evaluates a method by its distance from Retrain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache as memoised
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,19 +13,21 @@ from lethe_ray.data.arrays import Integers
 from lethe_ray.data.images import ImageSet
 from lethe_ray.data.spec import Dataset
 from lethe_ray.errors import Diverged
+from lethe_ray.evaluation.by_image import BY_IMAGE, IMAGE_GAP
 from lethe_ray.evaluation.chance import near_chance_warnings
-from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, RETRAIN_AGAIN, ModelOutputs
+from lethe_ray.evaluation.one_shot import ORIGINAL, RELEARNED, RETRAIN, RETRAIN_AGAIN, ModelOutputs
 from lethe_ray.evaluation.registry import evaluate
 from lethe_ray.models.classifier import Classifier, ModelFactory
-from lethe_ray.scenarios.base import Outcome, Reference
+from lethe_ray.scenarios.base import ByModel, Outcome, Reference
 from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
 from lethe_ray.scenarios.partition import Partition, split_file
-from lethe_ray.scenarios.unlearning import Logits, UnlearningScenario, accuracy_monitor, labels_of
+from lethe_ray.scenarios.unlearning import Bench, Logits, UnlearningScenario, accuracy_monitor, labels_of
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import Metrics, Split
 from lethe_ray.storage.references import ReferenceCache, ReferenceEntry
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import fit_images, predict
+from lethe_ray.training.relearning import quickly_relearned
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 
@@ -41,7 +45,9 @@ class OneShot(UnlearningScenario):
         self.training = training
         self._model_key = factory.key()
         request = partition.forget_count if partition.fixed is None else hash_array(partition.fixed)
-        self.key = digest([self._inputs(ORIGINAL, seed=0), dataset.test_key, request])
+        among = [hash_array(partition.pool)] * (partition.fixed is None and partition.candidates is not None)
+        sequence = [partition.requests] * (partition.requests > 1)
+        self.key = digest([self._inputs(ORIGINAL, seed=0), dataset.test_key, request, *among, *sequence])
 
     def references(self, seed: int) -> list[Reference]:
         one_forget_set = self.partition.fixed is not None
@@ -52,8 +58,7 @@ class OneShot(UnlearningScenario):
 
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
         train = self.train(runtime)
-        torch.manual_seed(derive_seed(self._training_seed(name), "weights"))
-        model = self.factory.build().to(runtime.device)
+        model = self._untrained(name).to(runtime.device)
         monitor = accuracy_monitor(model, validation=train[self.partition.validation])
         context = Context(self._training_seed(name), runtime, augment=self.training.augment, monitor=monitor)
         diverged = None
@@ -69,20 +74,32 @@ class OneShot(UnlearningScenario):
     def measure_references(
         self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime, names: Sequence[str] = ()
     ) -> dict[str, Outcome]:
-        names = names or (ORIGINAL, RETRAIN, RETRAIN_AGAIN)
-        parts, retrain = self.parts(seed, split, runtime), self._retrain_logits(seed, split, cache, runtime)
-        runs, curves, measured = {}, {}, dict[str, Metrics]()
-        for name in dict.fromkeys([*self.compared_with, *names]):
-            entry, weights = cache.load(self._key(name, seed))
-            logits = retrain if name == RETRAIN else self._logits(weights, parts, runtime)
-            runs[name] = ModelOutputs(logits, labels_of(parts), seed, entry.seconds, measured, retrain)
-            curves[name], measured[name] = entry.curves, runs[name].measurement.metrics
-        caveats = {ORIGINAL: near_chance_warnings(runs[ORIGINAL].logits, parts, _TRAIN_BETTER)}
-        return {
-            name: Outcome("ok", evaluate(self.scenario_type, run), curves[name], caveats=caveats.get(name, []))
-            for name, run in runs.items()
-            if name in names
-        }
+        bench, outcomes = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime), {}
+        measured = {name: self._plain_metrics(name, bench) for name in self.compared_with}
+        for name in names or (ORIGINAL, RETRAIN, RETRAIN_AGAIN):
+            (entry, weights), logits = cache.load(self._key(name, seed)), self.reference_logits(name, bench)
+            run = self._outputs(logits, entry.seconds, measured, bench, name)
+            metrics = evaluate(self.scenario_type, run) | self._further_metrics(weights, bench)
+            caveats = near_chance_warnings(logits, bench.parts, _TRAIN_BETTER) if name == ORIGINAL else []
+            outcomes[name] = Outcome("ok", metrics, entry.curves, caveats=caveats)
+        return outcomes
+
+    def measure_again(
+        self,
+        wanted: Collection[str],
+        model: str | bytes,
+        seed: int,
+        split: Split,
+        cache: ReferenceCache,
+        runtime: WorkerRuntime,
+    ) -> Metrics:
+        bench = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime)
+        name, weights = (model, cache.load(self._key(model, seed))[1]) if isinstance(model, str) else ("", model)
+        metrics = self._relearned(weights, bench) if RELEARNED in wanted else {}
+        if IMAGE_GAP in wanted:
+            del bench.parts["retain"]
+            metrics |= BY_IMAGE.compute(self._outputs(self._logits(weights, bench.parts, runtime), 0, {}, bench, name))
+        return metrics
 
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         parts = {"forget": self.partition.forget(seed), "validation": self.partition.validation}
@@ -92,15 +109,42 @@ class OneShot(UnlearningScenario):
     def reference_model(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> Classifier:
         return self.factory.restore(cache.load(self._key(name, seed))[1]).to(runtime.device)
 
-    def _retrain_logits(self, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime) -> Logits:
-        model = memoised(lambda: self.reference_model(RETRAIN, seed, cache, runtime))
+    def reference_logits(self, name: str, bench: Bench) -> Logits:
+        model = memoised(lambda: self.reference_model(name, bench.seed, bench.cache, bench.runtime))
 
         def logits(part: str, images: ImageSet) -> Tensor:
-            pool = self.dataset.test_key if (part, split) == ("test", "test") else self.dataset.train_key
+            pool = self.dataset.test_key if (part, bench.split) == ("test", "test") else self.dataset.train_key
             key = digest([pool, hash_array(images.rows.cpu().numpy())])
-            return torch.tensor(cache.logits(self._key(RETRAIN, seed), key, lambda: predict(model(), images).numpy()))
+            return torch.tensor(
+                bench.cache.logits(self._key(name, bench.seed), key, lambda: predict(model(), images).numpy())
+            )
 
-        return {part: logits(part, images) for part, images in self.parts(seed, split, runtime).items()}
+        return {part: logits(part, images) for part, images in bench.parts.items()}
+
+    def _outputs(self, logits: Logits, seconds: float, measured: ByModel, bench: Bench, name: str = "") -> ModelOutputs:
+        retrain = self.reference_logits(RETRAIN, bench)
+        compared = replace(bench, parts={part: bench.parts[part] for part in ("forget", "test")})
+        yardstick = retrain if name == RETRAIN_AGAIN else self.reference_logits(RETRAIN_AGAIN, compared)
+        return ModelOutputs(logits, labels_of(bench.parts), bench.seed, seconds, measured, retrain, yardstick)
+
+    def _further_metrics(self, weights: bytes, bench: Bench) -> Metrics:
+        confirming = bench.split == "test" and bench.runtime.distributed.is_main_process
+        return (self._relearned(weights, bench) if confirming else {}) | super()._further_metrics(weights, bench)
+
+    def _relearned(self, weights: bytes, bench: Bench) -> Metrics:
+        def copy() -> Classifier:
+            return self.factory.restore(weights).to(bench.runtime.device)
+
+        sets = bench.parts["forget"], bench.parts["retain"]
+        found = quickly_relearned(copy, *sets, bench.seed, bench.runtime, augment=self.augment)
+        return {} if found is None else {RELEARNED: found}
+
+    def _starting_model(self) -> Callable[[], Classifier]:
+        return partial(self._untrained, ORIGINAL)
+
+    def _untrained(self, name: str) -> Classifier:
+        torch.default_generator.manual_seed(derive_seed(self._training_seed(name), "weights"))
+        return self.factory.build()
 
     def _rows(self, name: str, seed: int) -> Integers:
         return self.partition.trained if name == ORIGINAL else self.partition.retain(seed)

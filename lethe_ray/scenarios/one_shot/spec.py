@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from lethe_ray.data.spec import DataSpec
-from lethe_ray.errors import under
-from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, RETRAIN_AGAIN
+from lethe_ray.errors import NotThereYet, under
+from lethe_ray.evaluation.one_shot import CAME_BACK, ORIGINAL, RELEARNED, RETRAIN, RETRAIN_AGAIN, SEQUENCE
 from lethe_ray.models.spec import ModelSpec, check_channels
-from lethe_ray.options import Count, Seed
-from lethe_ray.scenarios.base import InputCache, UnlearningSpec
+from lethe_ray.options import Count, InputPath, Seed
+from lethe_ray.scenarios.base import InputCache, Request, UnlearningSpec
 from lethe_ray.scenarios.partition import ForgetSpec, Partition
-from lethe_ray.storage.records import ReferenceRoles
+from lethe_ray.storage import hash_array
+from lethe_ray.storage.records import Metric, ReferenceRoles
 from lethe_ray.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -36,14 +38,38 @@ class OneShotSpec(UnlearningSpec):
     model: ModelSpec
     training: ReferenceRecipe = ReferenceRecipe()
     forget: ForgetSpec = ForgetSpec(fraction=0.1)
+    other_lists: Annotated[list[str] | None, InputPath("file")] = None
+    """The deletion lists of the other scenarios that share this Original. A matrix fills it in."""
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return super().metrics | (SEQUENCE if self.forget.requests else {})
+
+    def unmeasured(self) -> Mapping[str, str]:
+        single = {} if self.forget.requests else {CAME_BACK: "there is only one request"}
+        return single | {RELEARNED: "relearning is for the winners' final seeds, and not for the search"}
+
+    def partition(self, inputs: InputCache) -> Partition:
+        def divide() -> Partition:
+            return Partition.of(inputs.selection(self.data), self.forget, inputs.notes, self.other_lists or ())
+
+        return inputs.cached(divide, repr(self.data), repr(self.forget), repr(self.other_lists))
+
+    def request(self, inputs: InputCache) -> Request | None:
+        try:
+            partition = self.partition(inputs)
+        except NotThereYet:
+            return None
+        return Request(partition.whole_classes, len(partition.judged_validation), knows_start=True)
 
     def check(self, inputs: InputCache) -> None:
-        self._partition(inputs)
+        self.partition(inputs)
 
     def prepare(self, inputs: InputCache) -> OneShot:
-        from lethe_ray.scenarios.one_shot.scenario import OneShot  # imports torch
+        from lethe_ray.scenarios.one_shot.difficulty import held_out_margins  # imports torch
+        from lethe_ray.scenarios.one_shot.scenario import OneShot
 
-        selection, partition = inputs.selection(self.data), self._partition(inputs)
+        selection, partition = inputs.selection(self.data), self.partition(inputs)
         shape = self.meta_model(inputs).input_shape
         classes, size = len(selection.source.class_names), shape[1:]
         with under("model"):
@@ -52,7 +78,8 @@ class OneShotSpec(UnlearningSpec):
             factory = inputs.cached(build, repr(self.model), classes)
         with under("data"):
             dataset = inputs.cached(lambda: selection.for_model(size), repr(self.data), size).decoded
+        if self.forget.pick:
+            score = partial(held_out_margins, dataset.train, partition.trained, factory)
+            margins = inputs.cached(score, dataset.train_key, repr(self.model), hash_array(partition.trained))
+            partition = partition.picked(dataset.train.labels, margins if self.forget.pick == "memorised" else -margins)
         return OneShot(dataset, factory, self.training, partition)
-
-    def _partition(self, inputs: InputCache) -> Partition:
-        return Partition.of(inputs.selection(self.data), self.forget, inputs.notes)

@@ -6,16 +6,20 @@ import importlib.abc
 import importlib.util
 import linecache
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
+from typing import Literal
 
-from lethe_ray.errors import BadValue, suggest
+from lethe_ray.errors import BadValue, InputError, suggest
 from lethe_ray.storage import digest
 
+Role = Literal["method", "metric", "model"]
 _LIBRARY_FOLDERS = "site-packages", "dist-packages"
 
 
@@ -36,9 +40,10 @@ class UserCode:
 
     folder: Path
     sources: dict[str, ModuleSource]
+    role: Role = "method"
 
     @classmethod
-    def find(cls, module: str, folders: Sequence[Path]) -> "UserCode":
+    def find(cls, module: str, folders: Sequence[Path], role: Role = "method") -> "UserCode":
         """Read a module and its imports from the first of `folders` that has it, or else from where Python would."""
         top = module.partition(".")[0]
         roots = chain(folders, map(Path, sys.path), _editable_roots(top))
@@ -50,9 +55,19 @@ class UserCode:
             hint = suggest(module, there) if there else "Put it beside the sweep file."
             file = f"{module.replace('.', '/')}.py"
             raise BadValue((), f"there is no {file} in {folders[0]}, nor is it installed. {hint}")
+        return cls._with_imports(folder, top, {}, list(_with_parents(module)), role)
+
+    @classmethod
+    def of_text(cls, module: str, text: str, folder: Path, role: Role) -> "UserCode":
+        """Return a module that has no file, with what it imports from `folder`."""
+        source = ModuleSource(f"{module}.py", text)
+        return cls._with_imports(folder, module, {module: source}, list(_imports(module, source)), role)
+
+    @classmethod
+    def _with_imports(
+        cls, folder: Path, top: str, sources: dict[str, ModuleSource], pending: list[str], role: Role
+    ) -> "UserCode":
         installed = folder.name in _LIBRARY_FOLDERS
-        sources: dict[str, ModuleSource] = {}
-        pending = list(_with_parents(module))
         while pending:
             name = pending.pop()
             package = name.partition(".")[0]
@@ -65,23 +80,45 @@ class UserCode:
                 pending += _imports(name, source)
         for parent in {parent for name in sources for parent in _with_parents(name)} - sources.keys():
             sources[parent] = ModuleSource(f"{parent.replace('.', '/')}/__init__.py", "")  # a namespace package
-        return cls(folder, sources)
+        return cls(folder, sources, role)
 
     @property
     def key(self) -> str:
         return digest({name: source.text for name, source in self.sources.items()})
 
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {source.file: source.text.encode() for source in self.sources.values()}
+
     def import_module(self, name: str) -> ModuleType:
-        if not (importer := next((one for one in sys.meta_path if isinstance(one, _Importer)), None)):
-            sys.meta_path.insert(0, importer := _Importer())
+        found = (one for one in sys.meta_path if isinstance(one, _Importer) and one.code.role == self.role)
+        importer = next(found, None) or _Importer(self.role)
+        sys.meta_path[:] = [importer, *(one for one in sys.meta_path if one is not importer)]
         importer.serve(self)
         return importlib.import_module(name)
 
+    @contextmanager
+    def wrap_errors(self, problem: str) -> Iterator[None]:
+        """Re-raise an exception from this code as `BadValue`, with the line that raised it."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if isinstance(error, InputError):
+                raise
+            files = {str(self.folder / source.file) for source in self.sources.values()}
+            frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+            if isinstance(error, SyntaxError):
+                frames.append((error.filename or "", error.lineno))
+            location = next((f" at {file}:{line}" for file, line in reversed(frames) if file in files), "")
+            cause = " ".join((error.msg if isinstance(error, SyntaxError) else str(error)).split())[:500].rstrip(".")
+            raise BadValue((), f"{problem}{location}: {type(error).__name__}: {cause}.") from error
+
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """An import hook that serves one `UserCode` ahead of any files. A process runs only one job at a time."""
+    """An import hook that serves one `UserCode` ahead of any files. A job needs at most one for each role at a time."""
 
-    code = UserCode(Path(), {})
+    def __init__(self, role: Role) -> None:
+        self.code = UserCode(Path(), {}, role)
 
     def serve(self, code: UserCode) -> None:
         if code != self.code:
