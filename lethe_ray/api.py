@@ -6,33 +6,19 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lethe_ray.config.plan import Plan
 from lethe_ray.config.raw import RawConfig, SweepSource
 from lethe_ray.errors import BadValue, InputError
 from lethe_ray.executors import executor_for
 from lethe_ray.report.console import logging_to, make_console
+from lethe_ray.report.notebook import one_output
+from lethe_ray.results import Results
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.results import SweepResults, open_sweep
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(frozen=True)
-class Results:
-    """The tables of a sweep."""
-
-    trials: pd.DataFrame
-    """A row for each run, as in `trials.csv`."""
-    summary: pd.DataFrame
-    """A row for each scenario and method, as in `summary.csv`."""
-    location: str
-    """The sweep's folder, which `load_results` accepts."""
-    problems: list[str]
-    """The reasons why methods have no usable result. The list is empty if every method has one."""
+__all__ = ["Results", "load_results", "run_sweep"]
 
 
 def run_sweep(
@@ -71,7 +57,8 @@ def run_sweep(
         except InputError as error:
             raise BadValue(("storage",), str(error)) from error
         executor = executor_for(plan.settings.resources, address, dry_run=dry_run)
-    with nullcontext() if quiet else logging_to(make_console()):
+    plan = plan.with_stored_labels()
+    with nullcontext() if quiet else one_output(), nullcontext() if quiet else logging_to(make_console()):
         prepared = plan.prepare(dry_run=dry_run)
         from lethe_ray.run import run_plan
 
@@ -99,8 +86,10 @@ def load_results(location: str | os.PathLike[str]) -> Results:
 
 
 def _tables(results: SweepResults, folder: SweepFolder, problems: list[str]) -> Results:
+    from lethe_ray.report.html import notebook_table
     from lethe_ray.report.tables import summary_table, trials_table
     from lethe_ray.report.verdict import missing_results
 
     problems = problems + missing_results(results)
-    return Results(trials_table(results), summary_table(results), folder.root.location, problems)
+    tables = trials_table(results), summary_table(results)
+    return Results(*tables, folder.root.location, problems, notebook_table(results))

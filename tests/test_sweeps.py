@@ -16,6 +16,7 @@ PLANS = {
     "ablations": "up to 77 runs",
     "deit": "up to 333 runs",
     "deit_cpu": "up to 36 runs",
+    "leaderboard": "up to 360 runs",
     "rts_quickstart": "4 reference models and 33 runs",
     "rts": "up to 528 runs",
     "rts_short": "up to 120 runs",

@@ -10,24 +10,27 @@ import pandas as pd
 
 from lethe_ray.audit.findings import COLUMNS, LEAST_SHADOWS, Findings
 from lethe_ray.audit.jobs import AuditContext, AuditInputs, Winner
+from lethe_ray.audit.probe import Probe
 from lethe_ray.audit.queue import AuditQueue
 from lethe_ray.config.matrix import ONLY_SCENARIO, SCENARIO_TYPES
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.config.settings import Resources
 from lethe_ray.data.images import ImageSet
 from lethe_ray.errors import BadValue, InputError, counted, under
+from lethe_ray.evaluation.continual import JOINT
 from lethe_ray.executors import Executor, executor_for
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.report.console import logging_to_stderr
 from lethe_ray.report.html import render_template
 from lethe_ray.report.tables import scenario_title, to_csv
 from lethe_ray.scenarios.one_shot.scenario import OneShot
+from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import Folder, display_path, file_name
 from lethe_ray.storage.lease import Lease
 from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime
-from lethe_ray.tuning.reopen import LoadedScenario, chosen
+from lethe_ray.tuning.reopen import LoadedScenario, Reopened, chosen, chosen_scenarios
 from lethe_ray.tuning.results import SweepResults
 
 logger = logging.getLogger(__name__)
@@ -58,42 +61,61 @@ class AuditRequest:
 
 def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> None:
     manifest = results.manifest
-    scenarios = chosen("--scenario", request.scenarios, [entry.label for entry in manifest.scenarios])
+    entries = chosen_scenarios("--scenario", request.scenarios, manifest)
     methods = chosen("--method", request.methods, [method.label for method in manifest.methods])
     executor, runtime = _executor(manifest, request), WorkerRuntime.on_best_device()
-    for entry in (entry for entry in manifest.scenarios if entry.label in scenarios):
-        if entry.settings.get("type") == "continual":
-            raise InputError("audit is for one-shot and deletion sweeps. A continual sweep has no forget set.")
-        loaded = LoadedScenario.open(folder, results, entry, methods, runtime)
-        scenario, notes = loaded.scenario, list(loaded.notes)
-        models = loaded.references | loaded.winners
-        inputs = AuditInputs.of(scenario, loaded.seed, {name: model.serialise() for name, model in models.items()})
-        training = scenario.training if isinstance(scenario, OneShot) else None
-        if request.shadows and not (training and len(inputs.unseen)):
-            notes.append("U-LiRA needs test images of the forgotten images' classes." if training else _NO_RECIPE)
-        shadows = request.shadows if training and len(inputs.unseen) else 0
-        winners = {name: _winner(folder, results, entry, name) for name in loaded.winners if shadows}
+    for entry in entries:
+        opened, title = Reopened(folder, results, entry, runtime), scenario_title(manifest, entry)
+        if isinstance(opened.scenario, UnlearningScenario):
+            findings, counts, notes = _attacked(opened, methods, request, executor)
+        else:
+            findings, counts, notes = _probed(opened, methods)
         target = folder.audit / file_name(entry.label) if len(manifest.scenarios) > 1 else folder.audit
-        context = AuditContext({}, folder, ReferenceCache(folder.audit), manifest.id, inputs)
-        queue = AuditQueue(context, training, winners, shadows, request.relearn_epochs)
-        title = scenario_title(manifest, entry)
-        counts = f"{len(inputs.forget):,} forgotten and {len(inputs.unseen):,} unseen images"
-        logger.info("%s: seed %d, with %s", title, loaded.seed, counts)
-        if queue.jobs:
-            with logging_to_stderr(), Lease(folder.audit).held() as lease:
-                logger.info("To do: %s", counted(len(queue.jobs), "job"))
-                executor.run(queue, lease)
-        test = ImageSet.on(runtime.device, scenario.dataset.test)
-        findings = Findings.of(queue, models, test, scenario.dataset.class_names)
         cells = findings.models.apply(lambda column: [_cell(column.name, value) for value in column])
-        values = {"title": title, "counts": counts, "seed": loaded.seed, "notes": notes, "columns": COLUMNS}
+        values = {"title": title, "counts": counts, "seed": opened.seeds[0], "notes": notes, "columns": COLUMNS}
         target.write("audit.csv", to_csv(findings.models.assign(format_version=FORMAT_VERSION)))
-        target.write("files.csv", to_csv(findings.files))
+        if len(findings.files):
+            target.write("files.csv", to_csv(findings.files))
         target.write(_PAGE, render_template("audit.html.jinja", findings=findings, cells=cells, **values))
-        lines = [cells.to_string(index=False), *findings.sentences, *(f"Note: {note}" for note in notes)]
-        logger.info("\n".join(lines))
-        logger.info("This is approximate unlearning. An attack that fails is evidence, not a guarantee.")
+        table = cells.drop(columns="verdict").to_string(index=False)
+        logger.info("\n".join([table, *findings.sentences, *(f"Note: {note}" for note in notes)]))
         logger.info("Page: %s", display_path(target.path(_PAGE)))
+        logger.info("\n  ".join(["Verdicts:", *findings.verdicts]))
+
+
+def _attacked(
+    opened: Reopened, methods: list[str], request: AuditRequest, executor: Executor
+) -> tuple[Findings, str, list[str]]:
+    """Audit a one-shot or deletion scenario. Return the findings, the images that they rest on, and any notes."""
+    folder, results, loaded = opened.folder, opened.results, LoadedScenario.of(opened, methods)
+    scenario, notes, models = loaded.scenario, list(loaded.notes), loaded.references | loaded.winners
+    inputs = AuditInputs.of(scenario, loaded.seed, {name: model.serialise() for name, model in models.items()})
+    training = scenario.training if isinstance(scenario, OneShot) else None
+    if request.shadows and not (training and len(inputs.unseen)):
+        notes.append("U-LiRA needs test images of the forgotten images' classes." if training else _NO_RECIPE)
+    shadows = request.shadows if training and len(inputs.unseen) else 0
+    winners = {name: _winner(folder, results, opened.entry, name) for name in loaded.winners if shadows}
+    context = AuditContext({}, folder, ReferenceCache(folder.audit), results.manifest.id, inputs)
+    queue = AuditQueue(context, training, winners, shadows, request.relearn_epochs)
+    counts = f"{len(inputs.forget):,} forgotten and {len(inputs.unseen):,} unseen images"
+    logger.info("%s: seed %d, with %s", scenario_title(results.manifest, opened.entry), loaded.seed, counts)
+    if queue.jobs:
+        with logging_to_stderr(), Lease(folder.audit).held() as lease:
+            logger.info("To do: %s", counted(len(queue.jobs), "job"))
+            executor.run(queue, lease)
+    test = ImageSet.on(opened.runtime.device, scenario.dataset.test)
+    return Findings.of(queue, models, test, scenario.dataset.class_names, Probe.of(opened, models)), counts, notes
+
+
+def _probed(opened: Reopened, methods: list[str]) -> tuple[Findings, str, list[str]]:
+    """Audit a continual scenario, and return what `_attacked` does."""
+    seed, title = opened.seeds[0], scenario_title(opened.results.manifest, opened.entry)
+    winners, notes = opened.winners(methods, seed)
+    if (probe := Probe.of(opened, {JOINT: opened.model(JOINT, seed)} | winners)) is None:
+        raise InputError(f"{title} ends with no class suppressed, so there is nothing to audit.")
+    counts = f"{probe.count:,} test images of the suppressed classes"
+    logger.info("%s: seed %d, with %s", title, seed, counts)
+    return Findings.of_probe(probe, JOINT), counts, notes
 
 
 def _winner(folder: SweepFolder, results: SweepResults, entry: ScenarioEntry, label: str) -> Winner:

@@ -9,10 +9,12 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
+from lethe_ray.audit.probe import Probe
 from lethe_ray.audit.queue import AuditQueue
+from lethe_ray.audit.verdict import Evidence
 from lethe_ray.data.images import ImageSet
 from lethe_ray.evaluation import lira
-from lethe_ray.evaluation.one_shot import ORIGINAL, Predictions
+from lethe_ray.evaluation.one_shot import ORIGINAL, RETRAIN, Predictions
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.loop import predict
 
@@ -29,6 +31,10 @@ COLUMNS = {
     "relearned_unseen_acc": "That fine-tuned model's accuracy on unseen images of the same classes.",
     "relearning_rate": "The learning rate of that fine-tuning.",
     "percentile": "The share of unseen images of its class that a forgotten one is ahead of, on average. Aim for 0.5.",
+    "unseen_acc": "Accuracy on unseen images of the same classes, in percent.",
+    "suppressed_acc": "Accuracy on the test images of the suppressed classes, in percent.",
+    "probe_acc": "Accuracy on the forgotten classes of a linear classifier that is fitted to the frozen features.",
+    "verdict": "remembers, forgot_too_much, inconclusive or passed. A reference never saw the images.",
 }
 
 
@@ -39,9 +45,21 @@ class Findings:
     models: pd.DataFrame
     files: pd.DataFrame
     sentences: list[str]
+    verdicts: list[str]
 
     @classmethod
-    def of(cls, queue: AuditQueue, models: Mapping[str, Classifier], test: ImageSet, names: list[str]) -> "Findings":
+    def of_probe(cls, probe: Probe, target: str) -> "Findings":
+        """Return the findings on a continual scenario, where the probe is the only attack."""
+        rows: list[dict[str, Any]] = [
+            {"model": name, "suppressed_acc": probe.head_acc[name], "probe_acc": found}
+            for name, found in probe.probe_acc.items()
+        ]
+        return cls._judged(rows, Evidence(probe.count, 0, probe.count, True, target), pd.DataFrame(), [])
+
+    @classmethod
+    def of(
+        cls, queue: AuditQueue, models: Mapping[str, Classifier], test: ImageSet, names: list[str], probe: Probe | None
+    ) -> "Findings":
         inputs = queue.inputs
         candidates, count = ImageSet.on(test.rows.device, inputs.images)[inputs.candidates], len(inputs.forget)
         labels = inputs.images.labels[inputs.forget]
@@ -52,6 +70,10 @@ class Findings:
             margins = lira.margins(logits, candidates.labels)
             row: dict[str, Any] = {"model": name}
             row["forget_acc"] = Predictions.of(logits[:count], candidates.labels[:count]).accuracy
+            if len(inputs.unseen):
+                row["unseen_acc"] = Predictions.of(logits[count:], candidates.labels[count:]).accuracy
+            if probe:
+                row["probe_acc"] = probe.probe_acc[name]
             scores = pd.DataFrame({"model": name, "image": [inputs.images.ids[index] for index in inputs.forget]})
             scores["class"], scores["confidence"] = [names[label] for label in labels], expit(margins[:count])
             if len(alike):
@@ -71,8 +93,18 @@ class Findings:
                 row |= dict(zip(("relearned_acc", "relearned_unseen_acc"), relearned[lr], strict=False))
             rows.append(row)
             files.append(scores)
+        counts = count, len(inputs.unseen), probe.count if probe else 0
+        evidence = Evidence(*counts, inputs.validation is None, RETRAIN if queue.has_retrain else None)
+        return cls._judged(rows, evidence, pd.concat(files, ignore_index=True), _sentences(rows, queue))
+
+    @classmethod
+    def _judged(
+        cls, rows: list[dict[str, Any]], evidence: Evidence, files: pd.DataFrame, sentences: list[str]
+    ) -> "Findings":
+        verdicts = evidence.verdicts(rows)
+        rows = [row | {"verdict": verdicts[row["model"]].word} for row in rows]
         table = pd.DataFrame(rows, columns=["model", *(name for name in COLUMNS if any(name in row for row in rows))])
-        return cls(table, pd.concat(files, ignore_index=True), _sentences(rows, queue))
+        return cls(table, files, sentences, [verdict.sentence(name) for name, verdict in verdicts.items()])
 
 
 def _sentences(rows: list[dict[str, Any]], queue: AuditQueue) -> list[str]:

@@ -16,7 +16,7 @@ from lethe_ray.evaluation.lira import margins, memberships
 from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.scenarios.one_shot.spec import ReferenceRecipe
 from lethe_ray.scenarios.requests import apply_method
@@ -25,7 +25,7 @@ from lethe_ray.storage import digest
 from lethe_ray.storage.records import Precision, SweepFolder, Value, VersionedModel
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import accuracy, fit_images, predict
-from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.relearning import relearn
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 from lethe_ray.tuning.jobs import Job, JobContext
@@ -51,6 +51,9 @@ class AuditInputs:
     augment: bool
     weights: dict[str, bytes]
     precision: Precision | None
+    steering: Integers
+    """The validation images that a method may steer by."""
+    requests: int
 
     @classmethod
     def of(cls, scenario: UnlearningScenario, seed: int, weights: dict[str, bytes]) -> "AuditInputs":
@@ -68,7 +71,8 @@ class AuditInputs:
         validation = None if partition.whole_classes else partition.judged_validation
         key, retain = digest([scenario.key, seed, "audit"]), partition.retain(seed)
         indices = forget, unseen, retain, validation
-        return cls(key, seed, images, *indices, scenario.factory, scenario.augment, weights, scenario.precision)
+        settings = scenario.factory, scenario.augment, weights, scenario.precision
+        return cls(key, seed, images, *indices, *settings, partition.halves(train.labels)[0], partition.requests)
 
     @property
     def candidates(self) -> Integers:
@@ -147,8 +151,12 @@ class Shadow(AuditJob):
         def observe(name: str, model: Classifier) -> None:
             values[name] = margins(predict(model, candidates), candidates.labels).tolist()
 
-        torch.manual_seed(seed)
-        base = inputs.factory.build().to(device)
+        def untrained() -> Classifier:
+            torch.default_generator.manual_seed(seed)
+            return inputs.factory.build()
+
+        base, whole = untrained().to(device), inputs.validation is None
+        requests = min(inputs.requests, len(forget.labels.unique() if whole else forget))
         try:
             fit_images(base, retain + forget, self.training, Context(seed, runtime, augment=inputs.augment))
             observe(ORIGINAL, base)
@@ -158,9 +166,13 @@ class Shadow(AuditJob):
             method, model = method_type.load().parse(params), inputs.factory.restore(base.serialise()).to(device)
             assert isinstance(method, OneShotMethod)
             unseen = None if inputs.validation is None else pool[inputs.validation]
-            context = OneShotContext(derive_seed(seed, "method"), runtime, augment=inputs.augment, unseen=unseen)
+            extras = Extras(pool[inputs.steering], inputs.factory.build_uninitialized, untrained)
+            own = derive_seed(seed, "method")
+            context = OneShotContext(
+                own, runtime, augment=inputs.augment, unseen=unseen, whole_classes=whole, extras=extras
+            )
             with suppress(Diverged):
-                apply_method(method, model, forget, retain, context)
+                apply_method(method, model, forget, retain, context, requests)
                 observe(name, inputs.factory.restore(model.serialise()).to(device))
         return values
 
@@ -180,10 +192,9 @@ class Relearning(AuditJob):
     def measure(self, inputs: AuditInputs, runtime: WorkerRuntime) -> dict[str, list[float]]:
         """Return the accuracy on the forget set, and on the unseen images if there are any."""
         pool, model = inputs.pool(runtime), inputs.factory.restore(inputs.weights[self.model]).to(runtime.device)
-        recipe = Recipe(optimizer="adamw", schedule="cosine", lr=self.lr, epochs=self.relearn_epochs, batch_size=32)
-        context = Context(derive_seed(inputs.seed, "relearning"), runtime, augment=inputs.augment)
         try:
-            fit_images(model, pool[inputs.retain], recipe, context)
+            retain = pool[inputs.retain]
+            relearn(model, retain, self.lr, self.relearn_epochs, inputs.seed, runtime, augment=inputs.augment)
             sets = [pool[indices] for indices in (inputs.forget, inputs.unseen) if len(indices)]
             return {self.model: [100 * accuracy(model, images) for images in sets]}
         except Diverged:

@@ -23,6 +23,7 @@ class AuditQueue(JobQueue):
         """Queue the jobs for `count` shadow models and for relearning over `epochs`, unless they are stored."""
         super().__init__(context)
         self.inputs, self.methods, self.shadows, self._epochs = context.inputs, methods, count, epochs
+        self.has_retrain = recipe is not None
         self._lrs = RELEARNING_LRS if epochs else ()
         self._weights = {name: hashlib.sha256(weights).hexdigest() for name, weights in self.inputs.weights.items()}
         self._finished = 0

@@ -72,7 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     unlearn.add_argument("--set", metavar="KEY=VALUE", help="change the sweep, as in methods.salun=null", **many)
     unlearn.add_argument("--dry-run", action="store_true", help="check everything and estimate the time; write nothing")
 
-    summary = "attack a sweep's winners with U-LiRA and with relearning, and score each forgotten image"
+    summary = "attack a sweep's winners with U-LiRA, relearning and a linear probe, and give each a verdict"
     audit = add("audit", commands.audit, summary)
     audit.add_argument("folder", metavar="DIR_OR_URI", help="a sweep's folder, or the --out of unlearn")
     audit.add_argument("--shadows", type=int, default=16, metavar="N", help="even; 0 skips U-LiRA (default: 16)")

@@ -32,11 +32,13 @@ def sweep(options: Namespace) -> int:
 
 def report(options: Namespace) -> int:
     with _opened(options.folder, "cannot write the report ({}).") as (folder, results):
+        from lethe_ray.report.figures import write_figures
         from lethe_ray.report.publish import publish
         from lethe_ray.report.tensorboard import EventWriter
         from lethe_ray.report.terminal import print_summary
 
         publish(results, folder, EventWriter(folder.tensorboard))
+        write_figures(results, folder)
     print_summary(make_console(), results, folder)
     return 0
 

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lethe_ray.config.matrix import ONLY_SCENARIO, MatrixCell, matrix_cells
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.config.settings import DEFAULT_TRIALS, Settings
 from lethe_ray.config.space import Space, with_default_search
-from lethe_ray.errors import BadValue, InputError, NotDownloadedYet, NotThereYet, suggest, under
+from lethe_ray.errors import (
+    BadValue,
+    CorruptFileError,
+    InputError,
+    NotDownloadedYet,
+    NotThereYet,
+    StorageError,
+    suggest,
+    under,
+)
 from lethe_ray.evaluation.own_metrics import OwnMetrics, check_signature
 from lethe_ray.methods.method_type import MethodType, UnknownMethod
 from lethe_ray.methods.registry import is_built_in
@@ -94,6 +103,14 @@ class Plan:
     def seeds(self) -> dict[Phase, list[int]]:
         return {"search": self.settings.seeds.search, "final": self.settings.seeds.final}
 
+    def with_stored_labels(self) -> "Plan":
+        """Return the plan with literal labels if its folder began with those, so that no export or row is renamed."""
+        with suppress(CorruptFileError, StorageError):  # the session reports these
+            stored = {entry.label for entry in previous.scenarios} if (previous := self.folder.load_manifest()) else ()
+            if any(cell.label != cell.literal_label and cell.literal_label in stored for cell in self.cells):
+                return replace(self, cells=[replace(cell, label=cell.literal_label) for cell in self.cells])
+        return self
+
     def prepare(self, *, dry_run: bool) -> Prepared:
         """Check the data, then the model, and only then download and decode them."""
         inputs = InputCache(download=False)
@@ -158,7 +175,8 @@ class Plan:
             if cell.label in scenarios:
                 key, precision = scenarios[cell.label].key, scenarios[cell.label].precision
                 settings = cell.spec.model_dump(exclude_none=True)
-                entries.append(ScenarioEntry(label=cell.label, key=key, settings=settings, precision=precision))
+                labels = {"label": cell.label, "literal_label": cell.literal_label}
+                entries.append(ScenarioEntry(**labels, key=key, settings=settings, precision=precision))
         methods, spaces = [], []
         for method in self.method_specs:
             searched = method.space.describe()
@@ -172,6 +190,7 @@ class Plan:
             methods=methods,
             metrics=_metrics(self.cells) | self.own_metrics.describe(),
             own_metrics=self.own_metrics.key,
+            own_metric_names={name: target.name for name, target in self.own_metrics.targets.items()},
             roles=spec.roles,
             objectives=self.objectives,
             require={name: Limit(**bounds.model_dump()) for name, bounds in self.settings.search.require.items()},

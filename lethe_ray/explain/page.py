@@ -18,7 +18,7 @@ from lethe_ray.storage import display_path, file_name
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
-from lethe_ray.tuning.reopen import LoadedScenario, chosen
+from lethe_ray.tuning.reopen import LoadedScenario, Reopened, chosen, chosen_scenarios
 from lethe_ray.tuning.results import SweepResults
 
 logger = logging.getLogger(__name__)
@@ -37,15 +37,15 @@ def explain(
         if not 0 < ratio <= 1:
             raise InputError(f"--ratios {ratio}: use a share above 0 and up to 1, such as 0.05 for 5%.")
     manifest = results.manifest
-    scenarios = chosen("--scenario", labels, [entry.label for entry in manifest.scenarios])
+    scenarios = chosen_scenarios("--scenario", labels, manifest)
     methods = chosen("--method", methods, [method.label for method in manifest.methods])
     runtime = WorkerRuntime.on_best_device()
-    for entry in (entry for entry in manifest.scenarios if entry.label in scenarios):
+    for entry in scenarios:
         if entry.settings.get("type") == "deletion":
             raise InputError("explain would store pixels of the deleted images. Use lethe-ray audit on this sweep.")
         if entry.settings.get("type") != "one_shot":
             raise InputError("explain is for one-shot sweeps. A continual sweep's heat maps are in its report.html.")
-        loaded = LoadedScenario.open(folder, results, entry, methods, runtime)
+        loaded = LoadedScenario.of(Reopened(folder, results, entry, runtime), methods)
         title = scenario_title(manifest, entry)
         logger.info(f"{title}: seed {loaded.seed}, with all {len(loaded.parts['test']):,} {loaded.split} images")
         target = folder.explain / file_name(entry.label) if len(manifest.scenarios) > 1 else folder.explain
@@ -82,6 +82,7 @@ def _files(loaded: LoadedScenario, title: str, ratios: list[float], images: int)
     pictures["tsne"] = figures.tsne(models, *sample, names)
     rows = [] if table is None else table.to_dict("records")
     files = {f"{name}.png": picture.png for name, picture in pictures.items()}
+    files |= {f"{name}.pdf": picture.pdf() for name, picture in pictures.items()}
     page = render_template("explain.html.jinja", title=title, loaded=loaded, notes=notes, rows=rows, pictures=pictures)
     return files | {_PAGE: page} | ({} if table is None else {"probe.csv": to_csv(table)})
 

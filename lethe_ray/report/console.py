@@ -5,14 +5,19 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO
+from typing import IO, Any
 
 from rich.console import Console
+
+from lethe_ray.report.notebook import CellOutput
 
 
 def make_console(file: IO[str] | None = None) -> Console:
     """Return a console that prints text as it is: no markup, no emoji, and no line break inside a path."""
-    return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "soft_wrap": True}
+    if CellOutput.current:
+        return Console(file=CellOutput.current, force_jupyter=False, force_terminal=False, **plain)
+    return Console(file=file, **plain)
 
 
 class _ConsoleHandler(logging.Handler):

@@ -1,31 +1,18 @@
-"""Lays out the summary as the LetheViT paper's tables, and writes them as Markdown and LaTeX with all text escaped."""
+"""Lays out the summary as the LetheViT paper's tables, and writes them as Markdown with all text escaped."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lethe_ray.report.ranking import CONFIDENCE, Difference, Ranking
-from lethe_ray.report.tables import SummaryRow, scenario_title, summary_rows
+from lethe_ray.evaluation.by_image import IMAGE_GAP
+from lethe_ray.report.ranking import CONFIDENCE, Difference, Ranking, controls
+from lethe_ray.report.tables import SummaryRow, scenario_title, shown_metrics, summary_rows
 from lethe_ray.report.verdict import basis
 from lethe_ray.storage.records import Manifest, ScenarioEntry
 from lethe_ray.tuning.results import SweepResults
 
 # An underscore inside a word means nothing. A colon, an at sign or "www." could start a link.
 _MARKDOWN = re.compile(r"[\\`*<>|&$~#!@]|\](?=[(\[])|:(?! )|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.IGNORECASE)
-_LATEX = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    # LaTeX would read the next two as arguments of a row's end, and the last two would form ligatures.
-    "[": "{[}",
-    "*": "{*}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-}
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,7 @@ def paper_tables(results: SweepResults, entry: ScenarioEntry) -> list[Table]:
 
 def _main_table(summary: Sequence[SummaryRow], manifest: Manifest) -> Table:
     ranking = Ranking(summary, manifest)
-    shown = [name for name, metric in manifest.metrics.items() if metric.headline or name == ranking.metric]
+    shown = shown_metrics(summary, manifest, [ranking.metric])
     target = next((row for row in summary if row.method == manifest.roles.target), None)
     compared = len(ranking.order) > 1
     tied = ranking.methods("tie") if compared else []
@@ -70,6 +57,8 @@ def _main_table(summary: Sequence[SummaryRow], manifest: Manifest) -> Table:
     columns, caption = _columns(manifest, shown), [basis(manifest)]
     if target and any(manifest.metrics[name].aim == "match" for name in shown):
         caption.append(f"In round brackets: the distance from {target.method}, averaged over the seeds.")
+    if IMAGE_GAP in shown:
+        caption.append(f"Both Retrains show the floor of {IMAGE_GAP}.")
     if compared:
         for row, table_row in zip(summary, rows, strict=True):
             table_row.cells.append(_against_best(row.method, ranking, manifest))
@@ -104,7 +93,7 @@ def _table_row(
 
 def _against_best(name: str, ranking: Ranking, manifest: Manifest) -> str:
     if name not in ranking.order[1:]:
-        return "best" if name in ranking.order else ""
+        return "best" if name in ranking.order else "control" if name in controls(manifest) else ""
     difference, decimals = ranking.against_best(name), manifest.metrics[ranking.metric].decimals
     text = f"{difference.mean:+z.{decimals}f}"
     if (margin := difference.margin) is not None:
@@ -114,52 +103,29 @@ def _against_best(name: str, ranking: Ranking, manifest: Manifest) -> str:
 
 def markdown(results: SweepResults) -> bytes:
     parts: list[str] = []
-    for title, table in _titled(results):
+    for title, table in titled_tables(results):
         header = ["Method", *(f"{name} ({target})" if target else name for name, target in table.columns)]
         rows = [[markdown_text(name) for name in header], ["---", *["---:"] * len(table.columns)]]
-        rows += [_cells(row, markdown_text, "**{}**") for row in table.rows]
+        rows += [escaped_cells(row, markdown_text, "**{}**") for row in table.rows]
         body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         parts += filter(None, [f"## {markdown_text(title)}", body, markdown_text(table.caption)])
     return ("\n\n".join(parts) + "\n").encode()
 
 
-def latex(results: SweepResults) -> bytes:
-    lines = [r"% Needs \usepackage{booktabs, adjustbox}."]
-    for title, table in _titled(results):
-        names, targets = (["", *map(latex_text, texts)] for texts in zip(*table.columns, strict=True))
-        lines += ["", r"\begin{table}", r"\centering", f"\\caption{{{latex_text(f'{title}. {table.caption}')}}}"]
-        lines += [r"\begin{adjustbox}{max width=\linewidth}", f"\\begin{{tabular}}{{l{'r' * len(table.columns)}}}"]
-        lines += [r"\toprule", _latex_row(["Method", *names[1:]]), _latex_row(targets)]
-        for reference in (True, False):
-            rows = [_cells(row, latex_text, r"\textbf{{{}}}") for row in table.rows if row.reference == reference]
-            lines += [r"\midrule", *map(_latex_row, rows)]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"]
-    return ("\n".join(lines) + "\n").encode()
-
-
 def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(lambda found: f"\\{found[0]}", _one_line(text))
+    return _MARKDOWN.sub(lambda found: f"\\{found[0]}", on_one_line(text))
 
 
-def latex_text(text: str) -> str:
-    return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(letter, letter) for letter in _one_line(text)))
-
-
-def _titled(results: SweepResults) -> Iterator[tuple[str, Table]]:
+def titled_tables(results: SweepResults) -> Iterator[tuple[str, Table]]:
     for entry in results.manifest.scenarios:
         for table in paper_tables(results, entry):
             yield f"{scenario_title(results.manifest, entry)}: {table.title}", table
 
 
-def _cells(row: TableRow, escape: Callable[[str], str], bold: str) -> list[str]:
+def escaped_cells(row: TableRow, escape: Callable[[str], str], bold: str) -> list[str]:
     name = escape(row.name)
     return [bold.format(name) if row.leading else name, *map(escape, row.cells)]
 
 
-def _latex_row(cells: list[str]) -> str:
-    # booktabs would read a round bracket after a rule as an argument too.
-    return "{}" * cells[0].startswith("(") + " & ".join(cells) + r" \\"
-
-
-def _one_line(text: str) -> str:
+def on_one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text).strip()

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from lethe_ray.errors import last_line
 from lethe_ray.report.console import logging_to_stderr
+from lethe_ray.report.notebook import CellOutput
 from lethe_ray.storage.records import Record
 from lethe_ray.tuning.jobs import Job
 from lethe_ray.tuning.queue import JobEvent
@@ -39,11 +40,13 @@ class Progress:
     def shown(self) -> Iterator[None]:
         """Show the sweep on standard error, with a live display if that is a terminal."""
         with logging_to_stderr() as console:
-            self._is_live = console.is_terminal
+            self._is_live = console.is_terminal or CellOutput.current is not None
             options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "refresh_per_second": 2}
             live = Live(console=console, get_renderable=self._display, transient=True, **options)
-            with live if self._is_live else nullcontext():
+            with live if console.is_terminal else nullcontext():
                 yield
+            if CellOutput.current:
+                CellOutput.current.show_status("")
 
     def on_event(self, event: JobEvent) -> None:
         job, record = event.job, event.record
@@ -62,6 +65,8 @@ class Progress:
                 logger.info("%s  [%s]", line, self._clock())
             elif record is not None and record.status != "ok":
                 logger.warning(line)
+        if CellOutput.current:
+            CellOutput.current.show_status("\n".join([self._clock(), *self._lines()]))
 
     def seconds_left(self) -> float | None:
         """Estimate the time left from the pace since the first reported epoch, which leaves out the start-up."""
@@ -96,13 +101,15 @@ class Progress:
         done, left = self._epochs()
         top = Table.grid(padding=(0, 2))
         top.add_row(ProgressBar(total=max(1, done + left), completed=done, width=30), Text(self._clock()))
-        lines = [f"{self._backlog} to go"]
-        running = list(self._running.values())
+        return Group(top, *(Text(line, no_wrap=True, overflow="ellipsis") for line in self._lines()))
+
+    def _lines(self) -> list[str]:
+        lines, running = [f"{self._backlog} to go"], list(self._running.values())
         for job, epochs in running[:_JOBS_SHOWN]:
             lines.append(f"  {self._scheduler.title(job)}: epoch {epochs}/{job.epochs}")
         if len(running) > _JOBS_SHOWN:
             lines.append(f"  and {len(running) - _JOBS_SHOWN} more")
-        return Group(top, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines))
+        return lines
 
 
 def _duration(seconds: float) -> str:

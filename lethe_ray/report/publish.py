@@ -3,6 +3,8 @@
 import time
 
 from lethe_ray.report import html, paper
+from lethe_ray.report.figures import write_figures
+from lethe_ray.report.latex import latex
 from lethe_ray.report.tables import summary_table, to_csv, trials_table
 from lethe_ray.report.tensorboard import EventWriter
 from lethe_ray.storage.records import LATEX, MARKDOWN, PAGE, SUMMARY, TRIALS, SweepFolder
@@ -19,7 +21,7 @@ def publish(results: SweepResults, folder: SweepFolder, events: EventWriter) -> 
     folder.root.write(SUMMARY, to_csv(summary_table(results)))
     folder.root.write(PAGE, html.render(results, folder))
     folder.root.write(MARKDOWN, paper.markdown(results))
-    folder.root.write(LATEX, paper.latex(results))
+    folder.root.write(LATEX, latex(results))
     events.update(results)
 
 
@@ -44,3 +46,4 @@ class Publisher:
         """Publish all that has finished, and remove the curves of the jobs that have not."""
         self._events.end_live()
         publish(self._scheduler.results, self._folder, self._events)
+        write_figures(self._scheduler.results, self._folder)

@@ -8,6 +8,8 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
+from lethe_ray.evaluation.by_image import BY_IMAGE
+from lethe_ray.methods.registry import CONTROL
 from lethe_ray.report.tables import SummaryRow
 from lethe_ray.storage.records import Manifest
 
@@ -43,8 +45,12 @@ class Difference:
         return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * stdev(self.by_seed) / math.sqrt(count)
 
 
+def controls(manifest: Manifest) -> list[str]:
+    return [method.label for method in manifest.methods if method.type == CONTROL]
+
+
 class Ranking:
-    """The methods that succeeded on every reported seed, ordered by the first objective."""
+    """The methods that succeeded on every reported seed, ordered by the first objective. A control cannot win."""
 
     def __init__(self, rows: Sequence[SummaryRow], manifest: Manifest) -> None:
         self.metric, direction = next(iter(manifest.objectives.items()))
@@ -52,10 +58,12 @@ class Ranking:
         self.rows = {row.method: row for row in rows if row.status == "ok" and self.metric in row.means}
         self.scores = {name: row.means[self.metric] for name, row in self.rows.items()}
         methods = [method.label for method in manifest.methods if method.label in self.rows]
+        methods = [name for name in methods if name not in controls(manifest)] or methods
         self.order = sorted(methods, key=lambda name: self.sign * self.scores[name])
         target, second = manifest.roles.target, manifest.roles.noise
         self.noise: float | None = None
-        if not manifest.metrics[self.metric].cost and second in self.rows and target in self.rows:
+        has_noise = not manifest.metrics[self.metric].cost and self.metric not in BY_IMAGE.descriptions
+        if has_noise and second in self.rows and target in self.rows:
             self.noise = Difference.of(self.rows[second], self.rows[target], self.metric).distance
 
     def against_best(self, name: str) -> Difference:

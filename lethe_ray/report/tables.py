@@ -1,7 +1,7 @@
 """Builds the rows of `trials.csv` and `summary.csv`."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import stdev
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from lethe_ray.errors import last_line
+from lethe_ray.evaluation.one_shot import RELEARNED
 from lethe_ray.storage.records import SPLITS, Manifest, Metric, Record, Scalar, ScenarioEntry, as_scalar
 from lethe_ray.tuning.results import SweepResults, Trial, front_of, means, reported_phase
 
@@ -63,6 +64,12 @@ def summary_rows(results: SweepResults, scenario: str) -> list[SummaryRow]:
         runs = winner.in_phase(phase) if winner else []
         rows.append(SummaryRow(method.label, runs, expected, results.trials(scenario, method.label), winner))
     return rows
+
+
+def shown_metrics(rows: Sequence[SummaryRow], manifest: Manifest, extras: Collection[str]) -> list[str]:
+    """Return the headline metrics and `extras`. Relearning is left out where no row has it, as without final seeds."""
+    names = [name for name, metric in manifest.metrics.items() if metric.headline or name in extras]
+    return [name for name in names if name != RELEARNED or any(name in row.means for row in rows)]
 
 
 def summary_table(results: SweepResults) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lethe_ray.report.tables import SummaryRow, summary_rows
+from lethe_ray.report.tables import SummaryRow, shown_metrics, summary_rows
 from lethe_ray.report.verdict import basis, verdict
 from lethe_ray.storage import display_path
 from lethe_ray.storage.records import MARKDOWN, PAGE, Manifest, SweepFolder
@@ -38,7 +38,7 @@ def _fitted_table(console: Console, rows: list[SummaryRow], manifest: Manifest) 
     """Return a table that fits the window: wrap the spreads, then drop secondary objectives, but never cut a value."""
     deciding = next(iter(manifest.objectives))
     for extras, separator in ((manifest.objectives, " ±"), (manifest.objectives, "\n±"), ([deciding], "\n±")):
-        metrics = [name for name, metric in manifest.metrics.items() if metric.headline or name in extras]
+        metrics = shown_metrics(rows, manifest, extras)
         table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for name in metrics:
             table.add_column(name, justify="right", style="bold" if name == deciding else "")

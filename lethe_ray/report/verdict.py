@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from lethe_ray.errors import last_line
+from lethe_ray.report.flags import edge_warnings, flags
 from lethe_ray.report.ranking import Ranking
 from lethe_ray.report.tables import SummaryRow, summary_rows
 from lethe_ray.storage.records import Manifest, Scalar
@@ -78,7 +79,7 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
     if ranking.noise is not None:
         noise = text(ranking.noise)
         sentences.append(f"The noise floor is {noise}: that far apart are {roles.target} and {roles.noise}.")
-    return sentences + caveats
+    return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + caveats
 
 
 def missing_result_reason(row: SummaryRow, manifest: Manifest) -> str | None:

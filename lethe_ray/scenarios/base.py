@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args
 
-from lethe_ray.data.spec import DataSpec, Selection
+from lethe_ray.data.arrays import Integers
+from lethe_ray.data.spec import Dataset, DataSpec, Selection
 from lethe_ray.errors import BadValue, show, suggest, under
 from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.evaluation.registry import describe_metrics
-from lethe_ray.lazy import nn
+from lethe_ray.lazy import Tensor, nn
 from lethe_ray.methods.one_shot.base import DataName, OneShotMethod, RequestKind
 from lethe_ray.options import MethodOptions, Options
 from lethe_ray.storage.records import Curves, Direction, Grid, Metric, Metrics, Precision, ReferenceRoles, Split, Status
@@ -53,9 +54,17 @@ class Outcome:
     caveats: list[str] = field(default_factory=list)
 
 
+class Rows(NamedTuple):
+    """Some images of a scenario's data set."""
+
+    part: Literal["train", "test"]
+    indices: Integers
+
+
 class Scenario(ABC):
     """An unlearning problem with its data. It is sent whole to each worker."""
 
+    dataset: Dataset
     key: str
     """A digest of everything that a run's result depends on, except the method and the seed."""
     own_file_names: tuple[str, ...] = ()
@@ -71,16 +80,14 @@ class Scenario(ABC):
         """Return a copy that also computes a user's metrics, and whose key includes theirs."""
         raise AssertionError("a plan refuses metrics for this scenario")
 
+    def is_outdated(self, metrics: Metrics) -> bool:
+        """Return whether a successful run lacks metrics that `measure_again` gives."""
+        return False
+
     def measure_again(
-        self,
-        wanted: Collection[str],
-        model: str | bytes,
-        seed: int,
-        split: Split,
-        cache: ReferenceCache,
-        runtime: WorkerRuntime,
+        self, model: str | bytes, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Metrics:
-        """Return metrics that a stored record lacks, from a reference model's name or from a run's weights."""
+        """Return the metrics that the first release lacked, from a reference model's name or from a run's weights."""
         return {}
 
     def gains_from_bf16(self) -> bool:
@@ -112,6 +119,21 @@ class Scenario(ABC):
         self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Outcome:
         """Apply a method and evaluate it. `measured` has the reference models' metrics on this seed and split."""
+
+    @abstractmethod
+    def reference_model(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> nn.Module: ...
+
+    @abstractmethod
+    def restore(self, weights: bytes) -> nn.Module:
+        """Return the model of a run's stored weights."""
+
+    @abstractmethod
+    def rows(self, seed: int, split: Split) -> dict[str, Rows]:
+        """Return where the images of `forget`, `retain` and `held_out` are."""
+
+    @abstractmethod
+    def model_inputs(self, rows: Rows, cache: ReferenceCache, runtime: WorkerRuntime) -> Iterator[Tensor]:
+        """Yield these images in batches, as the scenario's models take them."""
 
     @abstractmethod
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:

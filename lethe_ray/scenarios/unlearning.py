@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lethe_ray.data.images import ImageSet
+from lethe_ray.data.images import ImageSet, to_input
 from lethe_ray.data.spec import Dataset
 from lethe_ray.errors import Diverged
 from lethe_ray.evaluation.one_shot import CAME_BACK, ORIGINAL, PARTS, ModelOutputs, Predictions, gap_without_retrain
@@ -22,7 +22,7 @@ from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.options import Options
-from lethe_ray.scenarios.base import ByModel, Outcome, Scenario
+from lethe_ray.scenarios.base import ByModel, Outcome, Rows, Scenario
 from lethe_ray.scenarios.partition import Partition
 from lethe_ray.scenarios.requests import BY_REQUEST, apply_method, came_back, grid_of
 from lethe_ray.storage import digest
@@ -30,6 +30,7 @@ from lethe_ray.storage.records import Metrics, Precision, Split
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.loop import predict
 from lethe_ray.training.precision import gains_from_bf16
+from lethe_ray.training.recipe import INFERENCE_BATCH
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 
@@ -146,6 +147,21 @@ class UnlearningScenario(Scenario):
             held_out = ImageSet.on(runtime.device, self.dataset.test)[self.partition.judged_test]
         sets = train[self.partition.forget(seed)], train[self.partition.retain(seed)], held_out
         return dict(zip(PARTS, sets, strict=True))
+
+    def restore(self, weights: bytes) -> Classifier:
+        return self.factory.restore(weights)
+
+    def rows(self, seed: int, split: Split) -> dict[str, Rows]:
+        partition = self.partition
+        held_out = (
+            Rows("test", partition.judged_test) if split == "test" else Rows("train", partition.judged_validation)
+        )
+        forget, retain = Rows("train", partition.forget(seed)), Rows("train", partition.retain(seed))
+        return {"forget": forget, "retain": retain, "held_out": held_out}
+
+    def model_inputs(self, rows: Rows, cache: ReferenceCache, runtime: WorkerRuntime) -> Iterator[Tensor]:
+        pool = self.train(runtime) if rows.part == "train" else ImageSet.on(runtime.device, self.dataset.test)
+        return (to_input(one.pixels, self.factory.input_shape) for one in pool[rows.indices].batches(INFERENCE_BATCH))
 
     def train(self, runtime: WorkerRuntime) -> ImageSet:
         return runtime.image_set(self.dataset.train_key, self.dataset.train)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
@@ -102,6 +103,12 @@ class Record(VersionedModel):
     environment: dict[str, Scalar] = {}
 
 
+class AddedMetrics(VersionedModel):
+    """Metrics that a record's release did not have, measured later from its weights. The record itself is unchanged."""
+
+    metrics: dict[str, float]
+
+
 class Metric(FrozenModel):
     """A metric's description, and how reports show it."""
 
@@ -150,6 +157,8 @@ class ScenarioEntry(FrozenModel):
     label: str
     key: str
     settings: dict[str, Any]
+    literal_label: str | None = None
+    """The label with its values as JSON, which `--scenario` accepts too."""
     precision: Precision | None = None
     """The training precision, if it was fixed before the sweep began. It is then part of the key."""
 
@@ -177,6 +186,8 @@ class Manifest(VersionedModel):
     seeds: dict[Phase, list[int]]
     resources: dict[str, Scalar] | None = None
     """The sweep file's `resources`, which the first release did not store."""
+    own_metric_names: dict[str, str] = {}
+    """The `module:function` of each of a user's metrics."""
     own_metrics: str | None = None
     """A digest of the code of a user's metrics, which is part of each scenario's key."""
     adopted: set[str] = set()
@@ -227,6 +238,8 @@ class SweepFolder:
     def __init__(self, root: Folder) -> None:
         self.root = root
         self.records = root / "records"
+        self.added_metrics = root / "added_metrics"
+        self.figures = root / "figures"
         self.weights = root / "weights"
         self.checkpoints = root / "checkpoints"
         self.tensorboard = root / "tensorboard"
@@ -242,14 +255,21 @@ class SweepFolder:
 
     def load_all(self) -> tuple[list[Record], list[CorruptFileError]]:
         """Return the records, oldest first, and an error for each file that cannot be read."""
-        records, errors = [], []
+        records, errors, added = [], [], set(self.added_metrics.files())
         for name in self.records.files():
             if name.endswith(".json") and not name.startswith("."):
                 try:
-                    records.append(Record.load(self.records, name))
+                    record = Record.load(self.records, name)
+                    records.append(self.with_added_metrics(record) if name in added else record)
                 except CorruptFileError as error:
                     errors.append(error)
         return sorted({record.id: record for record in records}.values(), key=lambda run: run.finished_at), errors
+
+    def with_added_metrics(self, record: Record) -> Record:
+        with suppress(CorruptFileError):  # they are measured again
+            added = AddedMetrics.load(self.added_metrics, f"{record.id}.json").metrics if record.metrics else {}
+            return record.model_copy(update={"metrics": added | record.metrics})
+        return record
 
     def load_manifest(self) -> Manifest | None:
         return Manifest.load(self.root, self.MANIFEST) if self.root.exists(self.MANIFEST) else None

@@ -26,7 +26,7 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
                 continue
             weights = folder.weights.read(SweepFolder.weights_name(run.id))
             model_files = context.scenarios[entry.key].export(weights, run.seed, context.cache)
-            files = method.type.files | model_files
+            files = plan.own_metrics.files | method.type.files | model_files
             files["sweep.yaml"] = _repeat_sweep(plan, entry.settings, run, results.manifest).encode()
             subfolder = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
             for name, content in files.items():
@@ -52,6 +52,8 @@ def _repeat_sweep(plan: Plan, scenario: dict[str, object], run: Record, manifest
         "seeds": plan.seeds,
         "resources": {"cpus_per_trial": plan.settings.resources.cpus_per_trial, "precision": precision},
     }
+    if manifest.own_metric_names:
+        sweep["metrics"] = manifest.own_metric_names
     if plan.settings.resources.runner == "local":
         sweep["resources"]["runner"] = "local"
     heading = f"# Repeats the run that made this model, which is that of {run.phase} seed {run.seed}.\n"

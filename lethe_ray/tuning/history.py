@@ -64,7 +64,9 @@ def archive(folder: SweepFolder) -> str:
     earlier = folder.root / "earlier"
     target = earlier / next(name for name in names if not earlier.exists(name))
     files = [file for file in TABLE_FILES if folder.root.exists(file)]
-    files += [f"{part}/{file}" for part in ("best", "explain", "audit") for file in (folder.root / part).files()]
+    files += [
+        f"{part}/{file}" for part in ("best", "explain", "audit", "figures") for file in (folder.root / part).files()
+    ]
     for file in files:
         target.write(file, folder.root.read(file))
     for file in files:

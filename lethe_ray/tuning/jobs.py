@@ -13,7 +13,7 @@ from lethe_ray.lazy import nn
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
 from lethe_ray.storage import digest
-from lethe_ray.storage.records import SPLITS, Metrics, Phase, Precision, Record, SweepFolder, Value
+from lethe_ray.storage.records import SPLITS, AddedMetrics, Metrics, Phase, Precision, Record, SweepFolder, Value
 from lethe_ray.storage.references import ReferenceCache
 
 if TYPE_CHECKING:
@@ -138,6 +138,28 @@ class MeasureReferences(Job):
         outcomes = scenario.measure_references(self.seed, SPLITS[self.phase], context.cache, runtime, self.names)
         for name, outcome in outcomes.items():
             context.folder.save(_record(self, self.phase, name, outcome, context, runtime))
+
+
+@dataclass(frozen=True)
+class AddMetrics(Job):
+    """Measures, from stored weights, the metrics that a record of an earlier release lacks."""
+
+    record: Record
+
+    @property
+    def id(self) -> str:
+        return digest([self.record.id, "added metrics"])
+
+    @property
+    def title(self) -> str:
+        return f"adding the newer metrics to {self.record.method}, {self.record.phase} seed {self.seed}"
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        record, folder = self.record, context.folder
+        model = record.method if record.trial is None else folder.weights.read(SweepFolder.weights_name(record.id))
+        scenario = context.scenarios[self.scenario]
+        metrics = scenario.measure_again(model, self.seed, SPLITS[record.phase], context.cache, runtime)
+        AddedMetrics(metrics=metrics).save(folder.added_metrics, f"{record.id}.json")
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,77 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from safetensors import SafetensorError
+from torch import nn
 
 from lethe_ray.config.matrix import SCENARIO_TYPES
 from lethe_ray.data.images import ImageSet
 from lethe_ray.errors import BadValue, CorruptFileError, InputError, suggest, under
+from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.scenarios.base import InputCache
+from lethe_ray.options import map_paths
+from lethe_ray.scenarios.base import InputCache, Scenario
 from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import Folder
-from lethe_ray.storage.records import SPLITS, ScenarioEntry, Split, SweepFolder
+from lethe_ray.storage.records import SPLITS, Manifest, ScenarioEntry, Split, SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.tuning.results import SweepResults, reported_phase
 
 
+class NoWeights(InputError):
+    """A method has no winner whose weights are stored and whole."""
+
+
+class Reopened:
+    """A scenario whose inputs have been read again, and found to be those that the sweep had."""
+
+    def __init__(
+        self, folder: SweepFolder, results: SweepResults, entry: ScenarioEntry, runtime: WorkerRuntime
+    ) -> None:
+        self.folder, self.results, self.entry, self.runtime = folder, results, entry, runtime
+        self.scenario = _scenario(entry, results.manifest, folder)
+        self.phase = reported_phase(results.manifest)
+        self.seeds, self.split = results.manifest.seeds[self.phase], SPLITS[self.phase]
+        self.cache = ReferenceCache(Folder(folder.root.location.rpartition("/")[0]))
+
+    def model(self, name: str, seed: int) -> nn.Module:
+        """Return a reference model, or a method's winner, in evaluation mode."""
+        if name in self.results.manifest.roles.names:
+            try:
+                return self.scenario.reference_model(name, seed, self.cache, self.runtime).eval()
+            except (OSError, CorruptFileError) as error:
+                raise InputError(
+                    f"the reference models of seed {seed} are missing or damaged in {ReferenceCache.FOLDER}/, beside "
+                    "the sweep's folder. Run the sweep again to train them."
+                ) from error
+        winner, weights = self.results.winner(self.entry.key, name), self.folder.weights
+        runs = [run for run in winner.in_phase(self.phase) if run.seed == seed] if winner else []
+        if not (runs and weights.exists(file := SweepFolder.weights_name(runs[0].id))):
+            raise NoWeights(f"{name} has no winner with weights on seed {seed}.")
+        try:
+            return self.scenario.restore(weights.read(file)).to(self.runtime.device).eval()
+        except (SafetensorError, ValueError, KeyError) as error:
+            raise NoWeights(f"{weights.path(file)} is damaged.") from error
+
+    def winners(self, methods: Sequence[str], seed: int) -> tuple[dict[str, nn.Module], list[str]]:
+        """Return the winners that can be loaded, and a note for each other one."""
+        winners, notes = {}, []
+        for method in methods:
+            try:
+                winners[method] = self.model(method, seed)
+            except NoWeights as error:
+                notes.append(f"{method} is left out: {str(error).replace(f'{method} has', 'it has', 1)}")
+        return winners, notes
+
+
 @dataclass(frozen=True)
 class LoadedScenario:
+    """The models and images of a one-shot or deletion scenario."""
+
     scenario: UnlearningScenario
     seed: int
     """The first seed that the sweep reports. It fixes the forget set."""
@@ -30,51 +83,45 @@ class LoadedScenario:
     notes: list[str]
 
     @classmethod
-    def open(
-        cls,
-        folder: SweepFolder,
-        results: SweepResults,
-        entry: ScenarioEntry,
-        methods: Sequence[str],
-        runtime: WorkerRuntime,
-    ) -> "LoadedScenario":
-        scenario = _scenario(entry)
-        phase = reported_phase(results.manifest)
-        seed = results.manifest.seeds[phase][0]
-        cache = ReferenceCache(Folder(folder.root.location.rpartition("/")[0]))
-        try:
-            references = {name: scenario.reference_model(name, seed, cache, runtime) for name in scenario.compared_with}
-        except (OSError, CorruptFileError) as error:
-            raise InputError(
-                f"the reference models of seed {seed} are missing or damaged in {ReferenceCache.FOLDER}/, beside the "
-                "sweep's folder. Run the sweep again to train them."
-            ) from error
-        winners, notes = {}, []
-        for method in methods:
-            winner = results.winner(entry.key, method)
-            runs = [run for run in winner.in_phase(phase) if run.seed == seed] if winner else []
-            if runs and folder.weights.exists(name := SweepFolder.weights_name(runs[0].id)):
-                try:
-                    winners[method] = scenario.factory.restore(folder.weights.read(name)).to(runtime.device)
-                except SafetensorError:
-                    notes.append(f"{method} is left out: {folder.weights.path(name)} is damaged.")
-            else:
-                notes.append(f"{method} is left out: it has no winner with weights on seed {seed}.")
-        split = SPLITS[phase]
-        return cls(scenario, seed, split, scenario.parts(seed, split, runtime), references, winners, notes)
+    def of(cls, opened: Reopened, methods: Sequence[str]) -> "LoadedScenario":
+        scenario, seed = opened.scenario, opened.seeds[0]
+        assert isinstance(scenario, UnlearningScenario)
+        references, (winners, notes) = (
+            {name: opened.model(name, seed) for name in scenario.compared_with},
+            opened.winners(methods, seed),
+        )
+        models = (
+            {name: model for name, model in group.items() if isinstance(model, Classifier)}
+            for group in (references, winners)
+        )
+        parts = scenario.parts(seed, opened.split, opened.runtime)
+        return cls(scenario, seed, opened.split, parts, next(models), next(models), notes)
 
 
-def _scenario(entry: ScenarioEntry) -> UnlearningScenario:
+def _scenario(entry: ScenarioEntry, manifest: Manifest, folder: SweepFolder) -> Scenario:
     try:
         with under("scenario"):
-            scenario = SCENARIO_TYPES[entry.settings["type"]].parse(entry.settings).prepare(InputCache(download=True))
+            spec = SCENARIO_TYPES[entry.settings["type"]].parse(entry.settings)
+            scenario = map_paths(spec, partial(_followed, folder)).prepare(InputCache(download=True))
     except BadValue as error:
-        raise InputError(f"the sweep's inputs cannot be opened again: {error}") from error
+        advice = "If they have moved, move the results with them, or run the sweep again with their new paths."
+        raise InputError(f"the sweep's inputs cannot be opened again: {error} {advice}") from error
+    if manifest.own_metrics:
+        scenario = scenario.with_metrics(OwnMetrics(), manifest.own_metrics)
     scenario = scenario.in_precision(entry.precision) if entry.precision else scenario
     if scenario.key != entry.key:
         raise InputError("the sweep's data or starting weights have changed since it ran. Run it again first.")
-    assert isinstance(scenario, UnlearningScenario)
     return scenario
+
+
+def _followed(folder: SweepFolder, key: object, kind: object, path: str) -> str:
+    """Return where an input is if it has moved with the results. The scenario's key then proves that it is the same."""
+    stored = Path(path)
+    if stored.exists() or not stored.is_absolute():
+        return path
+    around = [*(Path(folder.root.location).parents if folder.root.is_local else ()), Path.cwd()]
+    endings = (Path(*stored.parts[start:]) for start in range(1, len(stored.parts)))
+    return next((str(base / end) for end in endings for base in around if (base / end).exists()), path)
 
 
 def chosen(option: str, given: Sequence[str], known: list[str]) -> list[str]:
@@ -83,3 +130,10 @@ def chosen(option: str, given: Sequence[str], known: list[str]) -> list[str]:
         if label not in known:
             raise InputError(f"{option} {label}: the sweep has no such label. {suggest(label, known)}")
     return list(dict.fromkeys(given)) or known
+
+
+def chosen_scenarios(option: str, given: Sequence[str], manifest: Manifest) -> list[ScenarioEntry]:
+    """Return the scenarios with these labels, in either spelling, or all if none were given."""
+    readable = {entry.literal_label: entry.label for entry in manifest.scenarios}
+    labels = chosen(option, [readable.get(one, one) for one in given], [entry.label for entry in manifest.scenarios])
+    return [entry for entry in manifest.scenarios if entry.label in labels]

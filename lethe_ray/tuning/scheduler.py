@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from lethe_ray.config.plan import Plan
-from lethe_ray.errors import counted
+from lethe_ray.errors import counted, last_line
 from lethe_ray.scenarios.base import Outcome
 from lethe_ray.storage.records import Manifest, Metrics, Phase, Record, SweepFolder
 from lethe_ray.tuning.history import History
-from lethe_ray.tuning.jobs import Job, JobContext, RunMethod, TrialConfig, record_id
+from lethe_ray.tuning.jobs import AddMetrics, Job, JobContext, RunMethod, TrialConfig, record_id
 from lethe_ray.tuning.method_search import MethodSearch
 from lethe_ray.tuning.queue import JobQueue
 from lethe_ray.tuning.reference_scheduler import ReferenceScheduler
@@ -46,6 +46,7 @@ class JobScheduler(JobQueue):
             for key, scenario in context.scenarios.items()
             for spec in plan.method_specs
         }
+        self._outdated = {job.id: job for job in self._measurable_again(history.adopted)}
 
     @property
     def results(self) -> SweepResults:
@@ -55,6 +56,9 @@ class JobScheduler(JobQueue):
         return self.manifest.in_scenario(job.scenario, job.title)
 
     def _collect(self, job: Job, error: str | None) -> Record | None:
+        if isinstance(job, AddMetrics):
+            self._add_metrics(job, error)
+            return None
         if not isinstance(job, RunMethod):
             self._references.finish(job, error)
             return None
@@ -69,9 +73,28 @@ class JobScheduler(JobQueue):
             self._drop_beaten_weights(search)
         return record
 
+    def _measurable_again(self, records: list[Record]) -> Iterator[AddMetrics]:
+        """Yield a job for each outdated record whose weights, and whose reference models, are still stored."""
+        scenarios, weights = self.context.scenarios, set(self.context.folder.weights.files())
+        for record in records:
+            if record.status == "ok" and scenarios[record.scenario].is_outdated(record.metrics):
+                kept = record.trial is None or SweepFolder.weights_name(record.id) in weights
+                needed = scenarios[record.scenario].references(record.seed)
+                if kept and all(self.context.cache.has(one.key) for one in needed):
+                    yield AddMetrics(record.scenario, record.seed, record)
+
+    def _add_metrics(self, job: AddMetrics, error: str | None) -> None:
+        del self._outdated[job.id]
+        if error is not None:
+            logger.warning("%s failed, so they stay empty: %s", job.title, last_line(error))
+            return
+        record = self.records[job.record.id] = self.context.folder.with_added_metrics(self.records[job.record.id])
+        if record.trial is not None:
+            self.searches[job.scenario, record.method].add(record)
+
     def backlog(self) -> Backlog:
         references: dict[str, int] = {}
-        measurements = 0
+        measurements = len(self._outdated)
         for scenario, _, seed in self._references.unmeasured("search", "final"):
             references |= {one.key: one.epochs for one in self._references.untrained(scenario, seed)}
             measurements += 1
@@ -89,6 +112,7 @@ class JobScheduler(JobQueue):
 
     def _pending(self) -> Iterator[Job]:
         """Yield the most urgent jobs first. The final seeds' reference models come last, to fill idle workers."""
+        yield from list(self._outdated.values())
         for unmeasured in self._references.unmeasured("search"):
             yield from self._references.jobs(*unmeasured)
         for search in sorted(self._live_searches(), key=lambda search: len(search.configs)):

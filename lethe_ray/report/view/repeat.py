@@ -58,6 +58,8 @@ def closing_part(trial: Trial, manifest: Manifest) -> str:
         "search": {"objectives": manifest.objectives},
         "seeds": manifest.seeds | ({} if trial.in_phase("final") else {"final": []}),
     }
+    if manifest.own_metric_names:
+        sections["metrics"] = manifest.own_metric_names
     if environment := trial.runs[0].environment:  # a run that failed has none
         precision = manifest.precision_to_repeat(trial.runs[0])
         resources = {"cpus_per_trial": environment.get("threads", 1), "precision": precision}

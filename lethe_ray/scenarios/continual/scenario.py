@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from lethe_ray.data.arrays import Integers
 from lethe_ray.data.images import Batch
@@ -18,7 +18,7 @@ from lethe_ray.evaluation.registry import evaluate
 from lethe_ray.methods.continual.base import ContinualMethod, Setting
 from lethe_ray.models import networks
 from lethe_ray.options import Options
-from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
+from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Rows, Scenario
 from lethe_ray.scenarios.continual import task_loop
 from lethe_ray.scenarios.continual.inputs import FEATURES, Features, Pixels
 from lethe_ray.scenarios.partition import TaskPartition, of_classes, split_file
@@ -128,6 +128,20 @@ class Continual(Scenario):
             caveats=list(dict.fromkeys(learner.caveats)),
         )
 
+    def reference_model(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> nn.Sequential:
+        return self.restore(cache.load(digest(self._joint_inputs(seed)))[1]).to(runtime.device)
+
+    def restore(self, weights: bytes) -> nn.Sequential:
+        return networks.restore(weights)
+
+    def rows(self, seed: int, split: Split) -> dict[str, Rows]:
+        forget, retain = (Rows("train", self._rows(part)) for part in (self.tasks.suppressed, self.tasks.retained))
+        return {"forget": forget, "retain": retain, "held_out": self._held_out_rows(split)}
+
+    def model_inputs(self, rows: Rows, cache: ReferenceCache, runtime: WorkerRuntime) -> Iterator[Tensor]:
+        for start in range(0, len(rows.indices), INFERENCE_BATCH):
+            yield self.inputs.take(rows.part, rows.indices[start : start + INFERENCE_BATCH], cache, runtime).images
+
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         inputs, files = self.inputs.describe(cache)
         config = {"layers": networks.layers_of(weights), **inputs, "label_names": self.dataset.class_names}
@@ -145,11 +159,12 @@ class Continual(Scenario):
         return of_classes(self.partition.tasks, self.dataset.train.labels, classes)
 
     def _held_out(self, split: Split, cache: ReferenceCache, runtime: WorkerRuntime) -> Batch:
+        return self.inputs.take(*self._held_out_rows(split), cache, runtime)
+
+    def _held_out_rows(self, split: Split) -> Rows:
         if split == "validation":
-            part, rows, labels = "train", self.partition.validation, self.dataset.train.labels
-        else:
-            part, rows, labels = "test", np.arange(len(self.dataset.test.labels)), self.dataset.test.labels
-        return self.inputs.take(part, of_classes(rows, labels, self.tasks.classes), cache, runtime)
+            return Rows("train", of_classes(self.partition.validation, self.dataset.train.labels, self.tasks.classes))
+        return Rows("test", np.flatnonzero(np.isin(self.dataset.test.labels, self.tasks.classes)))
 
     def _joint_inputs(self, seed: int) -> dict[str, Any]:
         """Return all that a joint model depends on. A new entry here would orphan every cached model."""

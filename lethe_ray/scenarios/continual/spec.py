@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from lethe_ray.data.arrays import class_title
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.data.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
 from lethe_ray.errors import BadValue, NotThereYet, suggest, under
@@ -103,6 +104,8 @@ class ContinualSpec(ScenarioSpec):
         with under("data"):
             dataset = selection.decoded
         names = dataset.class_names
+        if suppressed := self._tasks(names).suppressed:
+            inputs.notes.append(f"suppressed at the end: {', '.join(class_title(one, names) for one in suppressed)}.")
         given: Pixels | Features = Pixels(dataset)
         paper = FASHION if self.data.name == "fashion_mnist" else MNIST
         if spec := self._encoder:

@@ -1,6 +1,6 @@
 """Trains the Original and the Retrains, and evaluates a method by its distance from Retrain."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache as memoised
 from functools import partial
@@ -84,22 +84,18 @@ class OneShot(UnlearningScenario):
             outcomes[name] = Outcome("ok", metrics, entry.curves, caveats=caveats)
         return outcomes
 
+    def is_outdated(self, metrics: Metrics) -> bool:
+        return IMAGE_GAP not in metrics
+
     def measure_again(
-        self,
-        wanted: Collection[str],
-        model: str | bytes,
-        seed: int,
-        split: Split,
-        cache: ReferenceCache,
-        runtime: WorkerRuntime,
+        self, model: str | bytes, seed: int, split: Split, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Metrics:
         bench = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime)
         name, weights = (model, cache.load(self._key(model, seed))[1]) if isinstance(model, str) else ("", model)
-        metrics = self._relearned(weights, bench) if RELEARNED in wanted else {}
-        if IMAGE_GAP in wanted:
-            del bench.parts["retain"]
-            metrics |= BY_IMAGE.compute(self._outputs(self._logits(weights, bench.parts, runtime), 0, {}, bench, name))
-        return metrics
+        metrics = self._relearned(weights, bench) if split == "test" else {}
+        del bench.parts["retain"]
+        logits = self._logits(weights, bench.parts, runtime)
+        return metrics | BY_IMAGE.compute(self._outputs(logits, 0, {}, bench, name))
 
     def export(self, weights: bytes, seed: int, cache: ReferenceCache) -> dict[str, bytes]:
         parts = {"forget": self.partition.forget(seed), "validation": self.partition.validation}
