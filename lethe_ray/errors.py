@@ -72,6 +72,10 @@ class NotDownloadedYet(NotThereYet):
     """Data or weights are missing only because downloading is not allowed at this point."""
 
 
+class NotReadYet(NotThereYet):
+    """A dry run has left a large data set unread."""
+
+
 def require_path(kind: Literal["file", "folder"], path: str | Path, *key: str | int) -> Path:
     """Return the path, or raise `NotThereYet` for this key if there is no such file or folder."""
     if not (os.path.isfile if kind == "file" else os.path.isdir)(path):
@@ -109,6 +113,12 @@ def listed(problems: Sequence[str]) -> str:
         return lines[0]
     more = [f"and {len(problems) - len(lines):,} more"] if len(problems) > len(lines) else []
     return "\n  ".join([f"{counted(len(problems), 'problem')}:", *lines, *more])
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Join the first few names for a message, and count the others. One with control characters is escaped."""
+    first = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
+    return first + (f" and {counted(len(names) - most, 'other')}" if len(names) > most else "")
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

@@ -94,6 +94,8 @@ class InputPath:
 
     kind: Literal["file", "folder"] | None
     prefix: str = ""
+    s3: bool = False
+    """Whether an s3:// address is allowed too. It is left as it is."""
 
 
 def map_paths(options: Section, change: Callable[[Key, InputPath, str], str], key: Key = ()) -> Section:
@@ -102,10 +104,10 @@ def map_paths(options: Section, change: Callable[[Key, InputPath, str], str], ke
     for name, field in type(options).model_fields.items():
         if isinstance(value := getattr(options, name), Options):
             update[name] = map_paths(value, change, (*key, name))
-        for mark in field.metadata:
-            if isinstance(mark, InputPath) and isinstance(value, list):
-                update[name] = [change((*key, name, index), mark, path) for index, path in enumerate(value)]
-            elif isinstance(mark, InputPath) and value and value.startswith(mark.prefix):
+        elif isinstance(value, list) and value and all(isinstance(one, Options) for one in value):
+            update[name] = [map_paths(one, change, (*key, name, index)) for index, one in enumerate(value)]
+        for mark in (mark for mark in field.metadata if isinstance(mark, InputPath)):
+            if value and value.startswith(mark.prefix) and not (mark.s3 and value.startswith("s3://")):
                 update[name] = mark.prefix + change((*key, name), mark, value.removeprefix(mark.prefix))
     return options.model_copy(update=update)
 

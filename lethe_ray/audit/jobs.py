@@ -63,11 +63,8 @@ class AuditInputs:
         alike = np.concatenate(
             [rng.permutation(np.flatnonzero(test.labels == label))[:size] for label, size in classes]
         )
-        pixels = cache.allocate((len(train.labels) + len(alike), *train.pixels.shape[1:]))
-        np.concatenate([train.pixels, test.pixels[alike]], out=pixels)
-        ids = train.ids + [test.ids[index] for index in alike]
-        images = Images(pixels, np.concatenate([train.labels, test.labels[alike]]), ids)
-        unseen = np.arange(len(train.labels), len(pixels))
+        images = train.followed_by(test, alike)
+        unseen = np.arange(len(train.labels), len(images.labels))
         validation = None if partition.whole_classes else partition.judged_validation
         key, retain = digest([scenario.key, seed, "audit"]), partition.retain(seed)
         indices = forget, unseen, retain, validation

@@ -99,8 +99,9 @@ def _sharing_originals(cells: list[MatrixCell]) -> list[MatrixCell]:
     shared = []
     for cell in cells:
         if isinstance(spec := cell.spec, OneShotSpec):
-            lists = {other.forget.file for other in specs if other.forget.file and other.data == spec.data}
-            if others := sorted(lists - {spec.forget.file} | {*(spec.other_lists or ())}):
+            lists = [other.forget.as_list for other in specs if other.forget.file and other.data == spec.data]
+            distinct = {repr(one): one for one in (*lists, *(spec.other_lists or ())) if one != spec.forget.as_list}
+            if others := [distinct[text] for text in sorted(distinct)]:
                 spec = spec.model_copy(update={"other_lists": others})
         shared.append(replace(cell, spec=spec))
     return shared

@@ -113,7 +113,7 @@ class Plan:
 
     def prepare(self, *, dry_run: bool) -> Prepared:
         """Check the data, then the model, and only then download and decode them."""
-        inputs = InputCache(download=False)
+        inputs = InputCache(download=False, skim=dry_run and not self.folder.root.exists(SweepFolder.MANIFEST))
         notes: list[str] = []
 
         @contextmanager

@@ -1,4 +1,4 @@
-"""Labelled images in CPU memory."""
+"""Labelled images, as an array or as a stream."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from lethe_ray.data import cache
 from lethe_ray.errors import BadValue, show, suggest
 from lethe_ray.storage import digest, hash_array
+from dataclasses import field
+from lethe_ray.data.streamed import Extended, Streamed
 
 Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -22,9 +24,9 @@ class Listing:
     """One split, with its labels read and its pixels decoded on demand, so that checking a sweep is quick."""
 
     labels: Integers
-    read: Callable[[Integers], Pixels]
+    read: Callable[[Integers], Pixels | Streamed]
     """A function that returns the images of these rows, as NCHW."""
-    channels: int
+    count_channels: Callable[[], int]
     ids: Sequence[int | str] | None = None
     """Each image's id. The default is its row number."""
 
@@ -39,7 +41,11 @@ class Listing:
                 pixels[start : start + 1024] = planes[rows[start : start + 1024]]
             return pixels
 
-        return cls(labels.astype(np.int64), read, planes.shape[1])
+        return cls(labels.astype(np.int64), read, lambda: planes.shape[1])
+
+    @property
+    def channels(self) -> int:
+        return self.count_channels()
 
     def take(self, rows: Integers) -> "Images":
         ids: list[int | str] = rows.tolist() if self.ids is None else [self.ids[row] for row in rows]
@@ -53,11 +59,15 @@ class Source:
     class_names: Sequence[str]
     for_model: "Callable[[Size], Source] | None" = None
     """Where images may be large or of mixed sizes, this returns the source as decoded for a model's input size."""
+    files: int = 0
+    """The number of files that have to be opened to learn more than the labels."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about it. Reading the images may add to this."""
 
 
 @dataclass(frozen=True)
 class Images:
-    pixels: Pixels
+    pixels: Pixels | Streamed
     labels: Integers
     ids: list[int | str]
     """Each image's row number or relative path in its source."""
@@ -66,7 +76,18 @@ class Images:
         return Images, (cache.for_workers(self.pixels), self.labels, self.ids)
 
     def fingerprint(self) -> str:
-        return digest([self.pixels.shape, hash_array(self.pixels), hash_array(self.labels)])
+        content = self.pixels.sha256 if isinstance(self.pixels, Streamed) else hash_array(self.pixels)
+        return digest([self.pixels.shape, content, hash_array(self.labels)])
+
+    def followed_by(self, other: "Images", rows: Integers) -> "Images":
+        pixels: Pixels | Streamed
+        if isinstance(self.pixels, Streamed):
+            pixels = Streamed(Extended(self.pixels.reader, other.pixels[rows]))
+        else:
+            pixels = cache.allocate((len(self.labels) + len(rows), *self.pixels.shape[1:]))
+            np.concatenate([self.pixels, other.pixels[rows]], out=pixels)
+        ids = self.ids + [other.ids[row] for row in rows]
+        return Images(pixels, np.concatenate([self.labels, other.labels[rows]]), ids)
 
 
 def stratified_rows(labels: Integers, count: int, seed: int) -> Integers:

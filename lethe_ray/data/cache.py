@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from lethe_ray.data.streamed import Streamed
 
 LIMIT_VARIABLE = "LETHE_RAY_PIXELS_IN_MEMORY"
 _SHARE_OF_MEMORY = 0.1
@@ -28,9 +29,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lethe_ray"
 
 
+def memory_limit(share: float = _SHARE_OF_MEMORY) -> int:
+    """Return how many bytes of decoded images may stay in memory."""
+    return int(os.environ.get(LIMIT_VARIABLE) or share * psutil.virtual_memory().total)
+
+
 def allocate(shape: tuple[int, ...]) -> NDArray[np.uint8]:
     size = math.prod(shape)
-    in_memory = size <= int(os.environ.get(LIMIT_VARIABLE) or _SHARE_OF_MEMORY * psutil.virtual_memory().total)
+    in_memory = size <= memory_limit()
     if in_memory and size < _WORTH_SHARING:
         return np.empty(shape, np.uint8)
     descriptor = os.memfd_create("pixels") if in_memory else _on_disk(size)
@@ -49,7 +55,14 @@ def on_one_machine() -> Iterator[None]:
         _on_one_machine.reset(token)
 
 
-def for_workers(pixels: NDArray[np.uint8]) -> Any:
+def for_workers(pixels: NDArray[np.uint8] | Streamed) -> Any:
+    """Return what to pickle for these images. Other machines may lack a local folder, so they get it if it fits."""
+    if isinstance(pixels, Streamed):
+        if _on_one_machine.get() or not pixels.reader.is_local or math.prod(pixels.shape) > memory_limit(0.5):
+            return pixels
+        stream, pixels = pixels, allocate(pixels.shape)
+        for start in range(0, len(pixels), 256):
+            pixels[start : start + 256] = stream[np.arange(start, min(start + 256, len(pixels)))]
     if isinstance(pixels, np.memmap) and not isinstance(pixels.base, np.ndarray) and _on_one_machine.get():
         return _Mapped(str(pixels.filename), pixels.shape)
     return np.asarray(pixels)

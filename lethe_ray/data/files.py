@@ -1,37 +1,30 @@
-"""Finds image files, and decodes them."""
+"""Examines image files, and loads them into memory or as a stream."""
 
-import os
-import struct
+import hashlib
+import math
+import socket
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+import PIL
 
-from lethe_ray.data import cache
-from lethe_ray.data.arrays import Pixels, Size
-from lethe_ray.errors import listed
+from lethe_ray.data import cache, known_files
+from lethe_ray.data.arrays import Pixels
+from lethe_ray.data.decoding import DEEP_COLOUR, SIXTEEN_BIT, BadImage, Decoding, Header, too_large
+from lethe_ray.data.location import Location
+from lethe_ray.data.progress import with_progress
+from lethe_ray.data.streamed import Streamed, hash_images, in_order
+from lethe_ray.errors import StorageError, counted, listed, some_of
+from lethe_ray.storage import digest
 
-Transform = Callable[[Image.Image], Pixels]
-"""A function from an image to its pixels, as CHW."""
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-_GREY = ("1", "L", "LA", "I", "I;16", "I;16B")
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-"""The transpose for each EXIF orientation. Pillow's `exif_transpose` fails if another tag is malformed."""
-_TURNED = {5, 6, 7, 8}
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
-_THREADS = min(8, os.cpu_count() or 1)
+DRY_RUN_FILES = 5000
+"""A dry run does not open every file of a larger data set."""
+_CHUNK = 8192
+_LEAST_16_BIT_PEAK = 2**14
 
 
 class BadFiles(ValueError):
@@ -40,94 +33,153 @@ class BadFiles(ValueError):
         self.problems = list(problems)
 
 
-@dataclass(frozen=True)
-class ImageFile:
-    path: str
-    """The path relative to the data set's top folder."""
-    class_name: str
-    size: Size
-    grey: bool
+class Examined(NamedTuple):
+    sha256: str
+    header: Header
 
 
-def parts_of(root: Path) -> dict[str, Path]:
-    """Return the subfolders by their lower-case names. `valid` and `validation` also count as `val`."""
-    parts = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
-    other = parts.get("valid") or parts.get("validation")
-    return ({"val": other} if other else {}) | parts
-
-
-def survey(root: Path, part: Path, problems: list[str], most_pixels: float = float("inf")) -> list[ImageFile]:
-    """List the images from their headers. An unusable file gets the size (0, 0) and an entry in `problems`."""
-    files = []
-    for folder in (folder for folder in _visible(part) if folder.is_dir()):
-        for path in sorted(folder.rglob("*")):
-            if path.suffix.lower() in SUFFIXES and not path.is_dir() and "/." not in f"/{path.relative_to(folder)}":
-                name, size, grey = path.relative_to(root).as_posix(), (0, 0), False
-                try:
-                    size, grey = _header(path, name, most_pixels)
-                except BadFiles as error:
-                    problems += error.problems
-                files.append(ImageFile(name, folder.name, size, grey))
-    if not files:
-        raise BadFiles([f"{part} has no class folders with images in them"])
-    return files
-
-
-def decode(root: Path, files: Sequence[ImageFile], shape: tuple[int, int, int], transform: Transform) -> Pixels:
-    pixels = cache.allocate((len(files), *shape))
-
-    def fill(row: int) -> str | None:
-        try:
-            pixels[row] = transform(_upright(root / files[row].path, shape[0]))
-        except _DAMAGE:
-            return _unreadable(files[row].path)
-        return None
-
+def examine(
+    location: Location, paths: Sequence[str], problems: list[str], most_pixels: float = math.inf
+) -> dict[str, Examined]:
+    """Return the hash and the header of each file by its path. An unusable file gets an entry in `problems` instead."""
+    found: dict[str, Examined] = {}
+    headers: dict[Header, Header] = {}  # most files share one
     # Pillow warns about large images and odd metadata, without naming the file.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
-        if problems := list(filter(None, threads.map(fill, range(len(files))))):
+    with warnings.catch_warnings(action="ignore"):
+        for path, result in with_progress(_examined(location, paths), "Checking images", len(paths)):
+            if isinstance(result, str):
+                problems.append(f"{path} {result}")
+            elif result.header.height * result.header.width > most_pixels:
+                problems.append(f"{path} {too_large(most_pixels)}")
+            else:
+                found[path] = Examined(result.sha256, headers.setdefault(result.header, result.header))
+    return found
+
+
+def depth_problems(files: Mapping[str, Examined], white: float | None) -> Iterator[str]:
+    """Yield a problem for each depth above 8 bits whose values do not show which of them is white."""
+    for depth in sorted({file.header.depth for file in files.values()} - {""}):
+        peaks = {path: file.header.peak for path, file in files.items() if file.header.depth == depth}
+        peak, scalable = max(peaks.values()), depth != DEEP_COLOUR
+        usual = peak >= _LEAST_16_BIT_PEAK if depth in (SIXTEEN_BIT, DEEP_COLOUR) else 16 < peak <= 255
+        if not (usual or (white and scalable)):
+            guess = 2 ** math.ceil(math.log2(peak + 1)) - 1 if 2 < peak < math.inf else 1
+            option = f", or give the value of white, as in scenario.data.white={guess}" * scalable
+            yield (
+                f"{counted(len(peaks), 'image')}, such as {next(iter(peaks))}, have {depth} values up to {peak:g}, "
+                f"and do not say which is white. Convert them to 8 bits{option}"
+            )
+
+
+@dataclass(frozen=True)
+class FileReader:
+    """An `ImageReader` of files. It checks each against its hash, if there are any."""
+
+    location: Location
+    paths: Sequence[str]
+    decoding: Decoding
+    sha256: Sequence[str] = ()
+    dtype: type[np.generic] = np.uint8
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.paths), *self.decoding.shape
+
+    @property
+    def threads(self) -> int:
+        return self.location.threads
+
+    @property
+    def is_local(self) -> bool:
+        return self.location.is_local
+
+    def read(self, row: int) -> Pixels:
+        try:
+            return self._decoded(row)[0]
+        except BadImage as error:
+            raise StorageError(
+                f"on {socket.gethostname()}, {self.location.address}/{self.paths[row]} {error}. Streamed images must "
+                "stay as they are, and be on S3 or at the same path on every node"
+            ) from error
+
+    def load(self, notes: list[str]) -> Pixels | Streamed:
+        """Check that every file decodes, or raise `BadFiles`. Keep the pixels if they fit in memory."""
+        truncated: list[int] = []
+        pixels: Pixels | Streamed
+        if math.prod(self.shape) <= cache.memory_limit():
+            pixels = self.load_all(truncated)
+        else:
+            key = digest([list(self.sha256), repr(self.decoding), PIL.__version__])
+            if (known := known_files.recall([key])[0]) is None:
+                known_files.remember({key: (known := (hash_images(self._each(truncated)), truncated))})
+            pixels, truncated = Streamed(self, known[0]), known[1]
+        if truncated:
+            names = some_of([self.paths[row] for row in truncated])
+            notes.append(f"these files are truncated, and are used as far as they can be read: {names}.")
+        return pixels
+
+    def load_all(self, truncated: list[int]) -> Pixels:
+        pixels = cache.allocate(self.shape)
+        for row, image in enumerate(self._each(truncated)):
+            pixels[row] = image
+        return pixels
+
+    def _each(self, truncated: list[int]) -> Iterator[Pixels]:
+        """Yield the images in order, and then raise `BadFiles` if any was left out."""
+
+        def attempt(row: int) -> tuple[Pixels, bool] | str:
+            try:
+                return self._decoded(row)
+            except BadImage as error:
+                return f"{self.paths[row]} {error}"
+
+        problems = []
+        with warnings.catch_warnings(action="ignore"):
+            results = in_order(attempt, range(len(self.paths)), self.threads)
+            for row, result in enumerate(with_progress(results, "Decoding images", len(self.paths))):
+                if isinstance(result, str):
+                    problems.append(result)
+                else:
+                    truncated += [row] * result[1]
+                    yield result[0]
+        if problems:
             raise BadFiles(problems)
-    return pixels
+
+    def _decoded(self, row: int) -> tuple[Pixels, bool]:
+        content = _content(self.location, self.paths[row])
+        if self.sha256 and hashlib.sha256(content).hexdigest() != self.sha256[row]:
+            raise BadImage("has changed since this start")
+        return self.decoding(content)
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+def _examined(location: Location, paths: Sequence[str]) -> Iterator[tuple[str, Examined | str]]:
+    for start in range(0, len(paths), _CHUNK):
+        stamps = [location.stamp(path) for path in paths[start : start + _CHUNK]]
+        chunk = list(zip(paths[start : start + _CHUNK], stamps, known_files.recall(stamps), strict=True))
+        unknown = [path for path, _, known in chunk if known is None]
+        read, new = in_order(partial(_examine, location), unknown, location.threads), {}
+        for path, stamp, known in chunk:
+            result = next(read) if known is None else Examined(known[0], Header(*known[1]))
+            if stamp and known is None and isinstance(result, Examined):
+                new[stamp] = result
+            yield path, result if path.encode(errors="replace").decode() == path else "is not valid text. Rename it"
+        known_files.remember(new)
 
 
-def _header(path: Path, name: str, most_pixels: float) -> tuple[Size, bool]:
-    if name.encode(errors="replace").decode() != name:
-        raise BadFiles([f"the name {name!a} is not valid text. Rename it"])
-    if not path.is_file():
-        raise BadFiles([_unreadable(name)])  # opening a pipe would wait for ever
+def _examine(location: Location, path: str) -> Examined | str:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            width, height = image.size
-            if width * height > most_pixels:
-                raise Image.DecompressionBombError
-            turned = _orientation(image) in _TURNED
-            return (width, height) if turned else (height, width), image.mode in _GREY
-    except Image.DecompressionBombError as error:
-        most = min(most_pixels, 2 * (Image.MAX_IMAGE_PIXELS or most_pixels))
-        raise BadFiles([f"{name} has more than {most // 1e6:.0f} million pixels. Scale it down"]) from error
-    except _DAMAGE as error:
-        raise BadFiles([_unreadable(name)]) from error
+        content = _content(location, path)
+        return Examined(hashlib.sha256(content).hexdigest(), Header.of(content))
+    except BadImage as error:
+        return str(error)
 
 
-def _upright(path: Path, channels: int) -> Image.Image:
-    with Image.open(path) as stored:
-        stored.load()
-        turn = _TO_UPRIGHT.get(_orientation(stored))
-        image = stored.copy() if turn is None else stored.transpose(turn)
-    if image.mode.startswith("I;16") or (image.mode, stored.format) == ("I", "PPM"):  # converting would cut it at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert("L" if channels == 1 else "RGB")
-
-
-def _orientation(image: Image.Image) -> int:
-    """Return the EXIF orientation, or 1 for a TIFF, which Pillow rotates itself."""
-    value = image.getexif().get(ExifTags.Base.Orientation)
-    return value if isinstance(value, int) and image.format != "TIFF" else 1
-
-
-def _unreadable(name: str) -> str:
-    return f"{name} is not a readable image"
+def _content(location: Location, path: str) -> bytes:
+    try:
+        return location.read(path)
+    except FileNotFoundError as error:
+        raise BadImage("is missing, or is not a file") from error
+    except MemoryError as error:
+        raise BadImage("does not fit in the free memory") from error
+    except PermissionError as error:
+        raise BadImage("may not be read by this user") from error

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lethe_ray.data.arrays import Listing, Source, stratified_rows
+import psutil
 
 DIGITS = tuple("0123456789")
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
@@ -56,6 +57,8 @@ def read_npz(path: Path) -> Source:
         if file.read(2) != b"PK":
             raise ValueError("it is not an .npz archive; write it with numpy.savez")
     with np.load(path, allow_pickle=False) as arrays:
+        if sum(member.file_size for member in arrays.zip.infolist()) > psutil.virtual_memory().available:
+            raise MemoryError
         if missing := [name for name in ("x_train", "y_train", "x_test", "y_test") if name not in arrays]:
             raise ValueError(f"it lacks {', '.join(missing)}; it holds {', '.join(arrays.files) or 'nothing'}")
         train, test = (checked_listing(arrays[f"x_{part}"], arrays[f"y_{part}"], part) for part in ("train", "test"))

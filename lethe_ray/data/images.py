@@ -1,4 +1,4 @@
-"""Image sets that stay uint8 on the device, and the transforms that work on whole batches of them."""
+"""Image sets that stay uint8 on the device or are streamed, and the transforms that work on whole batches of them."""
 
 import warnings
 from collections.abc import Collection, Sequence
@@ -10,8 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lethe_ray.data.arrays import Images, Integers
+from lethe_ray.data.arrays import Pixels
+from lethe_ray.data.streamed import Streamed
 
 _PAD = 4
+_BATCHES_AHEAD = 2
 _SHARE_OF_GPU = 0.25
 """A pool that needs more of the GPU's free memory stays on the CPU, and each batch is copied over."""
 
@@ -57,18 +60,15 @@ class ImageBatch(Batch):
 class ImageSet:
     """Some rows of a pool of images, with `len`, indexing and `+`. Subsets share the pool, so they cost no memory."""
 
-    pool: Tensor
+    pool: Tensor | Streamed
     pool_labels: Tensor
     rows: Tensor
+    ahead: tuple[Tensor, ...] = ()
+    """The rows of the batches that follow this one, which a streamed pool reads in the background."""
 
     @classmethod
     def on(cls, device: torch.device, images: Images) -> "ImageSet":
-        with warnings.catch_warnings():
-            # Workers get the pixels as read-only shared memory, and nothing writes to the pool.
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            pool = torch.from_numpy(images.pixels)
-        if device.type != "cuda" or pool.nbytes <= _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
-            pool = pool.to(device)
+        pool = images.pixels if isinstance(images.pixels, Streamed) else _resident(images.pixels, device)
         return cls(pool, torch.tensor(images.labels, device=device), torch.arange(len(pool), device=device))
 
     def __len__(self) -> int:
@@ -107,7 +107,10 @@ class ImageSet:
 
     @property
     def pixels(self) -> Tensor:
-        pixels = self.pool.index_select(0, self.rows.to(self.pool.device))
+        if isinstance(self.pool, Streamed):
+            pixels = torch.from_numpy(self.pool.take(self.rows.cpu().numpy(), [one.cpu().numpy() for one in self.ahead]))
+        else:
+            pixels = self.pool.index_select(0, self.rows.to(self.pool.device))
         device = self.rows.device
         return pixels if pixels.device == device else pixels.pin_memory().to(device, non_blocking=True)
 
@@ -118,7 +121,17 @@ class ImageSet:
 
     def batches(self, size: int) -> list["ImageSet"]:
         """Return consecutive subsets of `size` images. The last may be smaller, and is never dropped."""
-        return [self[start : start + size] for start in range(0, len(self), size)]
+        parts = self.rows.split(size) if len(self) else ()
+        return [replace(self, rows=rows, ahead=parts[at : at + _BATCHES_AHEAD]) for at, rows in enumerate(parts, 1)]
+
+
+def _resident(pixels: Pixels, device: torch.device) -> Tensor:
+    with warnings.catch_warnings():
+        # Workers get the pixels as read-only shared memory, and nothing writes to the pool.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        pool = torch.from_numpy(pixels)
+    fits = device.type != "cuda" or pool.nbytes <= _SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]
+    return pool.to(device) if fits else pool
 
 
 def crop_and_flip(pixels: Tensor, generator: torch.Generator) -> Tensor:
@@ -137,8 +150,10 @@ def crop_and_flip(pixels: Tensor, generator: torch.Generator) -> Tensor:
 
 def to_input(pixels: Tensor, shape: tuple[int, int, int]) -> Tensor:
     """Resize uint8 images to a (channels, height, width) shape, and scale them from 0 to 1."""
+    if pixels.is_floating_point():  # a user's own transform has prepared them
+        return pixels
     images = pixels.float()
     if images.shape[2:] != shape[1:]:
         # Antialiasing and rounding make this PIL's bilinear resize, which an exported model will meet.
         images = F.interpolate(images, size=shape[1:], mode="bilinear", antialias=True).round()
-    return (images / 255).expand(-1, shape[0], -1, -1)
+    return images.div_(255).expand(-1, shape[0], -1, -1)

@@ -1,19 +1,38 @@
-"""Finds the images that the entries of a deletion list name. No entry is dropped silently."""
+"""Finds the images that a deletion list names. No entry is dropped silently, and none selects more than it says."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 from urllib.parse import unquote
 
-from lethe_ray.data.lists import Reading, looks_like_an_image, read_list
-from lethe_ray.errors import BadValue, counted, one_line, require_path
+from pydantic import BeforeValidator, Field
 
-Parts = tuple[str, ...]
-_HEADER = re.compile(r"[^\W\d][^\d./\\]*")
+from lethe_ray.data.names import Names, Parts, parts_of_path
+from lethe_ray.data.row_filter import Where, select, unread_columns
+from lethe_ray.data.tables import MAX_TITLE_ROWS, Table, looks_like_an_image, read_file, read_tables
+from lethe_ray.errors import BadValue, counted, one_line, require_path, some_of
+from lethe_ray.options import InputPath, Options
+
+Known = Callable[[Parts], bool]
+"""Says whether an entry may match nothing, because an earlier request deleted its file."""
+_HEADER = re.compile(r"[^\W\d][^\d.\\]*")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
+_REMARK = re.compile(r"reason|why|note|comment|status|action|date|time|ticket|request|who", re.IGNORECASE)
+_MOST_PROBLEMS = 1000
+_NAME_THE_COLUMN = "name it with --column, or forget.column in a sweep"
+
+
+def _as_texts(value: Any) -> Any:
+    return [str(one) if isinstance(one, bool) else one for one in (value if isinstance(value, list) else [value])]
+
+
+class ListSpec(Options):
+    file: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
+    column: str | None = Field(default=None, min_length=1)
+    """The column of `file` that names the images, by its header or its number from 1."""
+    where: dict[str, Annotated[list[str], BeforeValidator(_as_texts), Field(min_length=1)]] | None = None
+    """The values that a row must have to count."""
 
 
 @dataclass
@@ -24,142 +43,207 @@ class Matches:
     gone: int = 0
     """The number of entries whose file is gone because an earlier request deleted it."""
     understood: int = 0
+    folders: dict[str, list[int]] = field(default_factory=dict)
+    """The rows of each entry that names a folder."""
 
 
-def parts_of_path(text: str) -> Parts:
-    return tuple(part for part in unicodedata.normalize("NFC", text).split("/") if part not in ("", "."))
+@dataclass(frozen=True)
+class _Reading:
+    """One column of one table, without the rows above its first entry, and what it matches."""
+
+    table: Table
+    index: int
+    found: Matches
+    skipped: list[str]
+
+    @property
+    def title(self) -> str:
+        return self.table.title(self.index)
+
+    @property
+    def entries(self) -> list[str]:
+        return self.table.columns[self.index]
 
 
-def folded(parts: Parts) -> Parts:
-    return tuple(part.casefold() for part in parts)
+def match_file(names: Names, spec: ListSpec, known: Known = lambda parts: False) -> Matches:
+    path = require_path("file", spec.file or "")
+    try:
+        return match(names, read_tables(read_file(path)), known, spec.column, spec.where or {})
+    except (OSError, ValueError) as error:
+        raise BadValue((), f"cannot be read: {one_line(error)}.") from error
+    except MemoryError as error:
+        raise BadValue((), "does not fit in the free memory. Keep only the rows and columns that count.") from error
 
 
-def folders_of(parts: Parts) -> list[Parts]:
-    """Return the folders above a file that an entry may name: its class folder, and any below that."""
-    return [parts[:depth] for depth in range(2, len(parts))]
-
-
-class Names:
-    """An index of the images of a source, by their relative paths or their row numbers."""
-
-    def __init__(self, ids: Sequence[int | str]) -> None:
-        self._ids = [str(one) for one in ids]
-        self._exact = {name: row for row, name in enumerate(self._ids)}
-        self._numbered = bool(ids) and isinstance(ids[0], int)
-        self._by_last: dict[str, list[tuple[Parts, int]]] = defaultdict(list)
-        self._folders: dict[Parts, dict[Parts, list[int]]] = defaultdict(dict)
-        for row, name in enumerate(() if self._numbered else self._ids):
-            parts = parts_of_path(name)
-            self._by_last[parts[-1].casefold()].append((parts, row))
-            for folder in folders_of(parts):
-                self._folders[folded(folder)].setdefault(folder, []).append(row)
-
-    def match_file(
-        self, path: Path, known: Callable[[Parts], bool] = lambda parts: False, column: str | None = None
-    ) -> Matches:
-        require_path("file", path)
-        try:
-            return self.match(read_list(path), known)
-        except (OSError, ValueError) as error:
-            raise BadValue((), f"cannot be read: {one_line(error)}.") from error
-
-    def match(self, readings: Sequence[Reading], known: Callable[[Parts], bool] = lambda parts: False) -> Matches:
-        """Return the matches of the reading that finds the most. An entry for which `known` holds may match nothing."""
-        if readings and readings[0].may_have_header and all(map(self._is_one_name, readings[0].entries)):
-            readings = readings[:1]
-        tried = [(reading, self._match(reading, known)) for reading in readings]
-        if not tried:
-            return Matches(problems=["the list is empty"])
-        chosen, best = max(tried, key=lambda pair: (pair[1].understood, -len(pair[1].problems)))
-        for reading, other in tried:
-            same_table = reading is not chosen and reading.table == chosen.table and not best.problems
-            if other.rows - best.rows or (same_table and self._names_others(reading, best.rows, known)):
-                problem = f"both {chosen.title} and {reading.title} name images, and not the same ones"
-                return Matches(problems=[f"{problem}. Keep only the column or field that lists those to forget"])
-        if not (best.rows or best.gone or best.problems):
-            best.problems.append("the list is empty")
-        return best
-
-    def _match(self, reading: Reading, known: Callable[[Parts], bool]) -> Matches:
-        found, first = Matches(), reading.may_have_header
-        for raw in dict.fromkeys(reading.entries):
-            entry = _tidied(raw)
-            files, folder = self._files(raw) or self._files(entry), self._folder(parts_of_path(entry))
-            # What is before a path is ignored, so it must not hide a comment or another name.
-            loose = not self._is_all_path(parts_of_path(entry), files or folder)
-            if loose and _is_comment(entry):
-                continue
-            if loose and self._has_several(entry):
-                found.problems.append(f"{raw.strip()} has several names. Give each a line of its own")
-                continue
-            if loose and entry.startswith("#"):
-                files = folder = []
-            if len(files) > 1:
-                some = ", ".join(self._ids[row] for row in files[:3]) + ", ..." * (len(files) > 3)
-                found.problems.append(f"{raw.strip()} matches {counted(len(files), 'file')} ({some}). Give its path")
-            elif files or folder or known(parts_of_path(entry)):
-                found.rows.update(files or folder)
-                found.gone += not (files or folder)
-                found.understood += 1
-            else:
-                _add_unmatched(found, raw, reading, first=first)
-            first = False
+def match(
+    names: Names,
+    tables: Sequence[Table],
+    known: Known = lambda parts: False,
+    column: str | None = None,
+    where: Where | None = None,
+) -> Matches:
+    """Return the matches of the column that finds the most, or of `column`, in the rows that satisfy `where`."""
+    notes: list[str] = []
+    tables = _narrowed(names, tables, column, where or {}, notes)
+    readings = [_read(names, table, index, known) for table in tables for index in _indices(table, column)]
+    if not readings:
+        return Matches(problems=["the list is empty"])
+    chosen = max(readings, key=lambda reading: _merit(names, reading))
+    found = chosen.found
+    for other in readings:
+        alongside = other is not chosen and other.table.document == chosen.table.document and not found.problems
+        if other.found.rows - found.rows or (alongside and _names_others(names, other, found.rows, known)):
+            problem = f"both {chosen.title} and {other.title} name images, and not the same ones"
+            return Matches(problems=[f"{problem}. Keep only the one that lists those to forget, or {_NAME_THE_COLUMN}"])
+    if not (found.rows or found.gone or found.problems):
+        found.problems.append("the list is empty")
+    if found.problems:
         return found
-
-    def _names_others(self, reading: Reading, rows: set[int], known: Callable[[Parts], bool]) -> bool:
-        """Return whether a second column names images other than `rows`, and is not just, say, their bare names."""
-        entries = [entry for entry in map(_tidied, reading.entries) if not _is_comment(entry)]
-        meant = [
-            set(files)
-            for entry in entries
-            if (files := self._files(entry)) or looks_like_an_image(entry)
-            if rows.intersection(files) or not known(parts_of_path(entry))
-        ]
-        return bool(meant) and (any(map(rows.isdisjoint, meant)) or not rows <= set().union(*meant))
-
-    def _is_all_path(self, parts: Parts, rows: list[int]) -> bool:
-        """Return whether the entry starts inside the top folder, so that no part of it is ignored."""
-        if not rows or self._numbered:
-            return bool(rows)
-        path = folded(parts_of_path(self._ids[rows[0]]))
-        return folded(parts) in (path[: len(parts)], path[-len(parts) :])
-
-    def _has_several(self, entry: str) -> bool:
-        *before, last = re.split(r"[\s,;|]+", entry)
-        return "/" in last and any(looks_like_an_image(one) or self._folder(parts_of_path(one)) for one in before)
-
-    def _folder(self, parts: Parts) -> list[int]:
-        for start in range(len(parts)):
-            if alike := self._folders.get(folded(parts[start:])):
-                return next(iter(alike.values())) if len(alike) == 1 else alike.get(parts[start:], [])
-        return []
-
-    def _is_one_name(self, line: str) -> bool:
-        """Return whether the line names one file, and any delimiters in it belong to that name."""
-        rows = self._files(_tidied(line))
-        return len(rows) == 1 and all(line.count(mark) <= self._ids[rows[0]].count(mark) for mark in ",;\t")
-
-    def _files(self, entry: str) -> list[int]:
-        """Return the rows that a path matches from its end. Letter case counts unless nothing else matches."""
-        if entry in self._exact or self._numbered:
-            return [self._exact[entry]] if entry in self._exact else []
-        wanted = parts_of_path(entry)
-        alike = self._by_last.get(wanted[-1].casefold(), []) if wanted else []
-        for fold in (tuple, folded):
-            if rows := [row for parts, row in alike if fold(parts[-len(wanted) :]) == fold(wanted[-len(parts) :])]:
-                return rows
-        return []
+    columns = list(unread_columns(chosen.table, chosen.index, where or {}))
+    if doubts := [*_folder_doubts(names, chosen, column), *(_row_doubt(text) for doubt, text in columns if doubt)]:
+        return Matches(problems=doubts)
+    found.notes = [*notes, *_describe(chosen), *(f"every row of the list counts, though {text}." for _, text in columns)]
+    return found
 
 
-def _add_unmatched(found: Matches, raw: str, reading: Reading, *, first: bool) -> None:
+def _narrowed(names: Names, tables: Sequence[Table], column: str | None, where: Where, notes: list[str]) -> list[Table]:
+    """Return the tables that have the columns which the user named, with the rows that `where` selects."""
+    headers = [*where, *([column] if column and not column.isdecimal() else [])]
+    if not (headers or column):
+        plain = tables and tables[0].is_lines and all(_is_one_name(names, line) for line in tables[0].columns[0])
+        return list(tables[:1] if plain else tables)
+    real = [table for table in tables if not table.is_lines]
+    if not headers:
+        return real
+    if not (headed := [one for table in real if (one := table.headed_by(*headers))]):
+        widest = max(real, key=lambda table: len(table.columns), default=Table([[""]])).with_header(0)
+        raise ValueError(f"it needs a header with {some_of(headers)}, and has {some_of(widest.names or [], 20)}")
+    return [select(table, where, notes) for table in headed] if where else headed
+
+
+def _indices(table: Table, column: str | None) -> list[int]:
+    every = list(range(len(table.columns)))
+    if column is None:
+        return every
+    return [index for index in every if index == int(column) - 1] if column.isdecimal() else [table.index(column)]
+
+
+def _read(names: Names, table: Table, index: int, known: Known) -> _Reading:
+    top = _rows_above_entries(names, table.columns[index], known) if table.names is None else 0
+    skipped = [entry for entry in map(_tidied, table.columns[index][:top]) if entry and not _is_comment(entry)]
+    table, found = table.with_header(top - 1) if top else table, Matches()
+    seen = set()
+    for raw in table.columns[index]:
+        if raw not in seen:
+            seen.add(raw)
+            _add_entry(names, found, raw, known, table.title(index))
+        if len(found.problems) == _MOST_PROBLEMS:
+            found.problems.insert(0, f"the list was read only as far as its first {_MOST_PROBLEMS:,} problems")
+            break
+    return _Reading(table, index, found, skipped)
+
+
+def _rows_above_entries(names: Names, column: list[str], known: Known) -> int:
+    """Count the rows down to the header: plain words, above which there may be a title but nothing like a path."""
+    top = 0
+    for row, raw in enumerate(column[:MAX_TITLE_ROWS]):
+        entry = _tidied(raw)
+        if _is_comment(entry) and not names.files(entry):
+            continue
+        if names.files(raw) or names.files(entry) or names.folder(entry) or known(parts_of_path(entry)):
+            return top
+        if names.resembles(entry):
+            break
+        if _HEADER.fullmatch(entry):
+            top = row + 1
+        elif entry and " " not in entry:
+            break
+    else:  # it names no image, so only its first row can be told from its entries
+        return int(bool(column and _HEADER.fullmatch(_tidied(column[0]))))
+    return top
+
+
+def _add_entry(names: Names, found: Matches, raw: str, known: Known, title: str) -> None:
     entry = _tidied(raw)
-    like_a_header = reading.may_have_header and not found.understood and _HEADER.fullmatch(entry)
-    if like_a_header and first:
-        found.notes.append(f"the list's first entry, {entry!a}, is taken for a header.")
-    elif like_a_header:
-        found.problems.append(f"{raw.strip()} matches no image. If it is the header, remove the rows above it")
+    files, folder = names.files(raw) or names.files(entry), names.folder(entry)
+    # What is before a path is ignored, so it must not hide a comment or another name.
+    loose = not names.is_all_path(entry, files or folder)
+    if loose and _is_comment(entry):
+        return
+    if loose and entry.startswith("#"):
+        files = folder = []
+    if loose and names.has_several(entry):
+        found.problems.append(f"{raw.strip()} has several names. Give each a line of its own")
+    elif len(files) > 1:
+        some = ", ".join(names.ids[row] for row in files[:3]) + ", ..." * (len(files) > 3)
+        found.problems.append(f"{raw.strip()} matches {counted(len(files), 'file')} ({some}). Give its path")
+    elif files or folder or known(parts_of_path(entry)):
+        found.rows.update(files or folder)
+        found.folders |= {} if files or not folder else {raw: folder}
+        found.gone += not (files or folder)
+        found.understood += 1
     else:
-        found.problems.append(f"{raw.strip()} matches no image" if entry else f"{reading.title} has a blank")
+        found.problems.append(f"{raw.strip()} matches no image" if entry else f"{title} has a blank")
+
+
+def _merit(names: Names, reading: _Reading) -> tuple[int, ...]:
+    """Rank by the entries understood. If there are none, the column most like paths is the one to complain about."""
+    found, first = reading.found, [_tidied(entry) for entry in reading.entries[:100]]
+    like_paths = 0 if found.understood else sum(names.resembles(entry) or "/" in entry for entry in first)
+    return found.understood, like_paths, -len(found.problems), len(reading.table.columns)
+
+
+def _names_others(names: Names, reading: _Reading, rows: set[int], known: Known) -> bool:
+    """Return whether a second column names images other than `rows`, and is not just, say, their bare names."""
+    entries = [entry for entry in map(_tidied, dict.fromkeys(reading.entries)) if not _is_comment(entry)]
+    named: set[int] = set()
+    for entry in entries:
+        if not ((files := names.files(entry)) or looks_like_an_image(entry)):
+            continue
+        if rows.isdisjoint(files) and not known(parts_of_path(entry)):
+            return True
+        named |= rows.intersection(files)
+    return bool(named) and named != rows
+
+
+def _folder_doubts(names: Names, chosen: _Reading, column: str | None) -> Iterator[str]:
+    """Doubt a folder in a table, unless the other columns are plainly remarks. One of them may name a file in it."""
+    table, folders = chosen.table, chosen.found.folders
+    stems = {entry: names.stems(rows) for entry, rows in folders.items()} if column is None else {}
+    for index, cells in enumerate(table.columns):
+        remark = table.names and _REMARK.search(table.names[index])
+        for entry, cell in zip(chosen.entries, cells, strict=True) if stems and index != chosen.index else ():
+            if entry in stems and cell.strip() and (not remark or cell.strip().casefold() in stems[entry]):
+                yield (
+                    f"{entry.strip()} is a folder of {counted(len(folders[entry]), 'image')}, but {table.title(index)} "
+                    f"has {cell.strip()}, which may mean only some of them. Give each file's whole path in one column. "
+                    f"If {chosen.title} does list whole folders, {_NAME_THE_COLUMN}"
+                )
+                return
+
+
+def _row_doubt(column: str) -> str:
+    return (
+        f"{column}, so some rows may not be meant. Delete those, or select the others with "
+        "--forget-where COLUMN=VALUE, or forget.where in a sweep"
+    )
+
+
+def _describe(chosen: _Reading) -> Iterator[str]:
+    if len(chosen.table.columns) > 1 or chosen.table.document == "json":
+        yield f"the list is read from {chosen.title}."
+    if len(chosen.skipped) > 1:
+        yield f"the list's first rows, {some_of(list(map(ascii, chosen.skipped)))}, are taken for a title and a header."
+    elif chosen.skipped and len(chosen.table.columns) == 1:
+        yield f"the list's first entry, {chosen.skipped[0]!a}, is taken for a header."
+    if folders := [f"{entry.strip()} ({counted(len(rows), 'image')})" for entry, rows in chosen.found.folders.items()]:
+        yield f"the list names whole folders: {some_of(folders, 20)}."
+
+
+def _is_one_name(names: Names, line: str) -> bool:
+    """Return whether the line names one file, and any delimiters in it belong to that name."""
+    rows = names.files(_tidied(line))
+    return len(rows) == 1 and all(line.count(mark) <= names.ids[rows[0]].count(mark) for mark in ",;\t")
 
 
 def _is_comment(entry: str) -> bool:

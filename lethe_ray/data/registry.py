@@ -8,6 +8,8 @@ from lethe_ray.data.arrays import Source
 from lethe_ray.data.distribution import Distribution, File
 from lethe_ray.data.folder import read_folder
 from lethe_ray.data.tiny_imagenet import read_tiny_imagenet
+from lethe_ray.data.catalog import Catalog, folder_catalog
+from lethe_ray.data.manifest import manifest_catalog
 
 
 def _idx_files(train: tuple[str, str], test: tuple[str, str]) -> tuple[File, ...]:
@@ -67,5 +69,7 @@ NAMED_SOURCES: Mapping[str, Distribution | Callable[[], Source]] = {
     ),
 }
 
-PATH_SOURCES: Mapping[str, Callable[[Path], Source]] = {"npz": formats.read_npz, "folder": read_folder}
-"""The reader for each field of `DataSpec` that holds a path."""
+CATALOGS: Mapping[str, Callable[[str], Catalog]] = {"folder": folder_catalog, "manifest": manifest_catalog}
+"""The reader for each field of `DataSpec` that names image files, on this machine or on S3."""
+PATH_SOURCES: Mapping[str, Callable[[Path], Source]] = {"npz": formats.read_npz}
+"""The reader for each other field of `DataSpec` that holds a path."""

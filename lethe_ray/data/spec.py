@@ -22,6 +22,9 @@ from lethe_ray.data.registry import NAMED_SOURCES, PATH_SOURCES
 from lethe_ray.errors import BadValue, one_line, suggest
 from lethe_ray.options import Count, InputPath, Options, check_paths
 from lethe_ray.storage import digest
+from lethe_ray.options import Positive
+from lethe_ray.data.registry import CATALOGS
+from lethe_ray.data.folder import file_source
 
 _ARCHIVE_ERRORS = (zlib.error, zipfile.BadZipFile, tarfile.TarError, pickle.UnpicklingError)
 _READ_ERRORS = (ValueError, KeyError, IndexError, OSError, EOFError, *_ARCHIVE_ERRORS)
@@ -31,7 +34,10 @@ class DataSpec(Options):
     name: str | None = None
     root: Annotated[str | None, InputPath(None)] = None
     npz: Annotated[str | None, InputPath("file")] = None
-    folder: Annotated[str | None, InputPath("folder")] = None
+    folder: Annotated[str | None, InputPath("folder", s3=True)] = None
+    manifest: Annotated[str | None, InputPath("file", s3=True)] = None
+    white: Positive | None = None
+    """The value that is white in image files of more than 8 bits."""
     train_size: Count | None = None
     test_size: Count | None = None
 
@@ -39,11 +45,13 @@ class DataSpec(Options):
     def _one_source(self) -> Self:
         if self.name is not None and self.name not in NAMED_SOURCES:
             raise BadValue(("name",), f"unknown value. {suggest(self.name, NAMED_SOURCES)}")
-        if sum(getattr(self, key) is not None for key in ("name", *PATH_SOURCES)) != 1:
-            problem = "needs exactly one of `name`, `npz` and `folder`, as in {name: digits}"
+        if sum(getattr(self, key) is not None for key in ("name", *PATH_SOURCES, *CATALOGS)) != 1:
+            problem = "needs exactly one of `name`, `npz`, `folder` and `manifest`, as in {name: digits}"
             raise BadValue((), f"{problem}. In --set, null removes one.")
         if self.root is not None and not isinstance(NAMED_SOURCES.get(self.name or ""), Distribution):
             raise BadValue(("root",), f"has no effect with {self.name or self._key}. Remove it.")
+        if self.white is not None and self._key not in CATALOGS:
+            raise BadValue(("white",), "is for a folder or a manifest of image files. Remove it.")
         return self
 
     @property
@@ -65,6 +73,9 @@ class DataSpec(Options):
             yield
         except BadValue:
             raise
+        except MemoryError as error:
+            problem = "does not fit in the free memory. Save it as image files, which are read on demand."
+            raise BadValue((self._key,), problem) from error
         except _READ_ERRORS as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error)
             cause = str(error) if isinstance(error, BadFiles) else cause
@@ -76,11 +87,13 @@ class DataSpec(Options):
 
     @property
     def _key(self) -> str:
-        return next(key for key in ("name", *PATH_SOURCES) if getattr(self, key) is not None)
+        return next(key for key in ("name", *PATH_SOURCES, *CATALOGS) if getattr(self, key) is not None)
 
     def _source(self, download: bool) -> Source:
         if self.name is None:
             check_paths(self)
+            if self._key in CATALOGS:
+                return file_source(CATALOGS[self._key](getattr(self, self._key)), self.white)
             return PATH_SOURCES[self._key](Path(getattr(self, self._key)))
         source = NAMED_SOURCES[self.name]
         return source.open(self.name, self.root, download=download) if isinstance(source, Distribution) else source()
@@ -123,6 +136,11 @@ class Selection:
     def train_ids(self) -> list[int | str]:
         ids = self.source.train.ids
         return [row if ids is None else ids[row] for row in self.train_rows.tolist()]
+
+    @property
+    def channels(self) -> int:
+        with self.spec.reading():
+            return self.source.train.channels
 
     def for_model(self, size: Size) -> "Selection":
         return replace(self, source=self.source.for_model(size)) if self.source.for_model else self

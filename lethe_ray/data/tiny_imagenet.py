@@ -1,4 +1,4 @@
-"""Tiny-ImageNet in its official layout, zipped or unpacked."""
+"""Tiny-ImageNet zipped or unpacked, in its official layout or with `val/` sorted into class folders."""
 
 import io
 import zipfile
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from lethe_ray.data.arrays import Integers, Listing, Pixels, Source
+from lethe_ray.data.location import Location
 
 _SIDE = 64
 
@@ -22,13 +23,15 @@ def read_tiny_imagenet(path: Path) -> Source:
     train = {name: number[name.split("/")[1]] for name in jpegs if name.startswith("train/")}
     if absent := sorted(set(range(len(classes))) - set(train.values())):
         raise ValueError(f"train/{classes[absent[0]]} has no images")
-    rows = [line.split() for line in read("val/val_annotations.txt").decode().splitlines() if line.strip()]
-    test = {f"val/images/{row[0]}": number[row[1]] for row in rows}
+    sorted_val = (name.split("/") for name in jpegs if name.startswith("val/"))
+    if not (test := {"/".join(parts): number[parts[1]] for parts in sorted_val if parts[1] in number}):
+        rows = [line.split() for line in read("val/val_annotations.txt").decode().splitlines() if line.strip()]
+        test = {f"val/images/{row[0]}": number[row[1]] for row in rows}
     return Source(_listing(train, read), _listing(test, read), classes)
 
 
 def _open_folder(folder: Path) -> tuple[list[str], Callable[[str], bytes]]:
-    names = [file.relative_to(folder).as_posix() for file in folder.glob("train/*/images/*")]
+    names = [name for part in ("train", "val") for name in Location(str(folder)).images(part, [])]
     return names, lambda name: (folder / name).read_bytes()
 
 
@@ -54,4 +57,4 @@ def _listing(label_of: dict[str, int], read: Callable[[str], bytes]) -> Listing:
                 raise ValueError(f"{paths[row]} is not a readable {_SIDE}x{_SIDE} image") from error
         return pixels
 
-    return Listing(np.array([label_of[path] for path in paths], np.int64), decode, 3, paths)
+    return Listing(np.array([label_of[path] for path in paths], np.int64), decode, lambda: 3, paths)

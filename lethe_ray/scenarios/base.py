@@ -17,6 +17,8 @@ from lethe_ray.methods.one_shot.base import DataName, OneShotMethod, RequestKind
 from lethe_ray.options import MethodOptions, Options
 from lethe_ray.storage.records import Curves, Direction, Grid, Metric, Metrics, Precision, ReferenceRoles, Split, Status
 from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.errors import NotReadYet
+from lethe_ray.data.files import DRY_RUN_FILES
 
 if TYPE_CHECKING:
     from lethe_ray.models.classifier import Classifier
@@ -146,6 +148,8 @@ class InputCache:
 
     download: bool
     notes: list[str] = field(default_factory=list)
+    skim: bool = False
+    """Whether to leave most files of a large data set unopened, as a dry run does when it has no results to match."""
     _opened: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     def cached(self, make: Callable[[], T], *key: object) -> T:
@@ -157,6 +161,25 @@ class InputCache:
     def selection(self, data: DataSpec) -> Selection:
         with under("data"):
             return self.cached(lambda: data.open(download=self.download), repr(data))
+
+    def channels(self, selection: Selection) -> int:
+        self.check_readable(selection.source.files)
+        with under("data"):
+            return selection.channels
+
+    def decoded(self, selection: Selection) -> Dataset:
+        self.check_readable(selection.source.files)
+        with under("data"):
+            dataset = selection.decoded
+        self.notes += selection.source.notes
+        return dataset
+
+    def skims(self, files: int) -> bool:
+        return self.skim and files > DRY_RUN_FILES
+
+    def check_readable(self, files: int) -> None:
+        if self.skims(files):
+            raise NotReadYet(("data",), f"has {files:,} images. A dry run does not open them all, but the run will.")
 
 
 class ScenarioSpec(Options):

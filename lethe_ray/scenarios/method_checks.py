@@ -134,7 +134,7 @@ def _acts(harness: _Harness, first: _Run) -> None:
 
 def _deletes(harness: _Harness, first: _Run) -> None:
     train = harness.scenario.dataset.train
-    pixels = train.pixels[train.labels == 1]
+    pixels = train.pixels[np.flatnonzero(train.labels == 1)]
     forms = [image.tobytes() for images in (pixels, pixels / np.float32(255)) for image in images]
     if any(form in first.checkpoints[-1] for form in forms):
         raise _Broken("Its state still holds an image of the suppressed class. Delete those in `discard`.")

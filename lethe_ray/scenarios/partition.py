@@ -19,7 +19,8 @@ from lethe_ray.data.arrays import (
     stratified_rows,
     validation_rows,
 )
-from lethe_ray.data.matching import Names
+from lethe_ray.data.matching import ListSpec, match_file
+from lethe_ray.data.names import Names
 from lethe_ray.data.spec import Selection
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import BadValue, counted, listed, under
@@ -28,12 +29,9 @@ from lethe_ray.storage.records import FORMAT_VERSION
 from lethe_ray.training.seeds import derive_seed
 
 
-class ForgetSpec(Options):
+class ForgetSpec(ListSpec):
     fraction: Number | None = None
     classes: Annotated[list[Any], Field(min_length=1)] | None = None
-    file: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
-    column: str | None = Field(default=None, min_length=1)
-    """The column of `file` that names the images."""
     pick: Literal["memorised", "easiest"] | None = None
     """Which images `fraction` takes. Without it, each seed draws its own."""
     requests: Annotated[Integer, Field(ge=2, le=100)] | None = None
@@ -64,7 +62,13 @@ class ForgetSpec(Options):
             raise BadValue((), f"{problem} In --set, null removes one.")
         if self.pick and self.fraction is None:
             raise BadValue(("pick",), "chooses the images of a `fraction`. Add one, or remove it.")
+        if self.file is None and (self.column or self.where):
+            raise BadValue(("column" if self.column else "where",), "goes with a `file`, which may be the manifest.")
         return self
+
+    @property
+    def as_list(self) -> ListSpec:
+        return ListSpec(file=self.file, column=self.column, where=self.where)
 
     def class_numbers(self, names: Sequence[str]) -> list[int]:
         numbers = set()
@@ -94,19 +98,19 @@ class Partition:
     requests: int = 1
 
     @classmethod
-    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str], other_lists: Sequence[str] = ()) -> Self:
+    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str], other_lists: Sequence[ListSpec] = ()) -> Self:
         """Divide the images. Those on `other_lists` are trained on too, so that every list shares one Original."""
         labels, validation = selection.train_labels, validation_rows(selection.train_labels)
         names, fixed, candidates = Names(selection.train_ids) if forget.file or other_lists else None, None, None
         usual = len(validation)
         if names and forget.file:
             with under("forget", "file"):
-                fixed = _listed_rows(names, forget.file, forget.column, notes)
+                fixed = _listed_rows(names, forget, notes)
             validation = np.setdiff1d(validation, fixed)  # only what was learned can be forgotten
-        for index, file in enumerate(other_lists):
+        for index, other in enumerate(other_lists):
             assert names is not None
             with under("other_lists", index):
-                validation = np.setdiff1d(validation, _listed_rows(names, file, forget.column, []))
+                validation = np.setdiff1d(validation, _listed_rows(names, other, []))
         if moved := usual - len(validation):
             notes.append(
                 f"the Original also learns {counted(moved, 'listed image')} from the usual validation set, so a sweep "
@@ -182,8 +186,8 @@ class Partition:
         return np.sort(rows[steers]), np.sort(rows[~steers])
 
 
-def _listed_rows(names: Names, file: str, column: str | None, notes: list[str]) -> Integers:
-    matches = names.match_file(Path(file), column=column)
+def _listed_rows(names: Names, spec: ListSpec, notes: list[str]) -> Integers:
+    matches = match_file(names, spec)
     if matches.problems:
         raise BadValue((), f"among the training images, {listed(matches.problems)}.")
     notes += matches.notes

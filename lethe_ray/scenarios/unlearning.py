@@ -111,7 +111,7 @@ class UnlearningScenario(Scenario):
         except Diverged as error:
             return Outcome("diverged", curves=context.curves, error=str(error))
         finally:
-            if forget.pool._version or forget.pool_labels._version:
+            if any(isinstance(one, Tensor) and one._version for one in (forget.pool, forget.pool_labels)):
                 runtime.cache.slots.clear()
                 raise TypeError("unlearn wrote to the pool of images or labels, which other trials share. Use a copy.")
         caveats, grids = [UNCHANGED] * (weights == before) + self._caveats(metrics, split), {}

@@ -56,13 +56,18 @@ class Bucket:
         return self._retried("write", name, put)
 
     def files(self) -> list[str]:
-        keys: list[str] = []
+        return list(self.tags())
+
+    def tags(self) -> dict[str, str]:
+        """Return the ETag of each object, by its path."""
+        tags: dict[str, str] = {}
         request = {"Bucket": self._bucket, "Prefix": self._prefix}
         while True:
             page = self._retried("list", "", lambda s3, _: s3.call_s3("list_objects_v2", **request))
-            keys += [entry["Key"] for entry in page.get("Contents", ())]
+            objects = (entry for entry in page.get("Contents", ()) if not entry["Key"].endswith("/"))
+            tags |= {entry["Key"].removeprefix(self._prefix): entry.get("ETag", "") for entry in objects}
             if not page.get("IsTruncated"):
-                return [key.removeprefix(self._prefix) for key in keys if not key.endswith("/")]
+                return tags
             request["ContinuationToken"] = page["NextContinuationToken"]
 
     def remove(self, name: str) -> None:

@@ -51,7 +51,7 @@ class Session:
 
     def problems(self) -> list[str]:
         """Return why a scenario could not run."""
-        problems = [f"the inputs of the scenario {label} are not there yet." for label in self.absent]
+        problems = [f"the inputs of the scenario {label} are not there yet, or were not read." for label in self.absent]
         for entry in self.manifest.scenarios:
             if entry.key in self.scheduler.broken:
                 problems.append(self.manifest.in_scenario(entry.key, f"{self.scheduler.broken[entry.key]}."))

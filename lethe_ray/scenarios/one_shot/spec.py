@@ -16,6 +16,7 @@ from lethe_ray.scenarios.partition import ForgetSpec, Partition
 from lethe_ray.storage import hash_array
 from lethe_ray.storage.records import Metric, ReferenceRoles
 from lethe_ray.training.recipe import Recipe
+from lethe_ray.data.matching import ListSpec
 
 if TYPE_CHECKING:
     from lethe_ray.scenarios.one_shot.scenario import OneShot
@@ -38,7 +39,7 @@ class OneShotSpec(UnlearningSpec):
     model: ModelSpec
     training: ReferenceRecipe = ReferenceRecipe()
     forget: ForgetSpec = ForgetSpec(fraction=0.1)
-    other_lists: Annotated[list[str] | None, InputPath("file")] = None
+    other_lists: list[ListSpec] | None = None
     """The deletion lists of the other scenarios that share this Original. A matrix fills it in."""
 
     @property
@@ -72,12 +73,12 @@ class OneShotSpec(UnlearningSpec):
         selection, partition = inputs.selection(self.data), self.partition(inputs)
         shape = self.meta_model(inputs).input_shape
         classes, size = len(selection.source.class_names), shape[1:]
+        channels = inputs.channels(selection)
         with under("model"):
-            check_channels(selection.source.train.channels, shape[0])
+            check_channels(channels, shape[0])
             build = partial(self.model.factory, classes, download=inputs.download)
             factory = inputs.cached(build, repr(self.model), classes)
-        with under("data"):
-            dataset = inputs.cached(lambda: selection.for_model(size), repr(self.data), size).decoded
+        dataset = inputs.decoded(inputs.cached(lambda: selection.for_model(size), repr(self.data), size))
         if self.forget.pick:
             score = partial(held_out_margins, dataset.train, partition.trained, factory)
             margins = inputs.cached(score, dataset.train_key, repr(self.model), hash_array(partition.trained))

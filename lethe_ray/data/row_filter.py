@@ -1,0 +1,63 @@
+"""Selects the rows of a table by their values, and notices a column that looks meant for that."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from lethe_ray.data.names import folded, parts_of_path
+from lethe_ray.data.tables import Table, as_typed
+from lethe_ray.errors import counted, show, some_of
+
+Where = Mapping[str, Sequence[str]]
+"""The values that a row may have, by column. A row must satisfy every column."""
+_TO_KEEP = re.compile(r"keep|kept|retain(ed)?|skip(ped)?|ignored?|rejected|denied|withdrawn|cancell?ed|(do not|don't) .*")
+_DECISION = re.compile(r"deleted?|forget|removed?|erased?|yes|no|y|n|true|false|approved|pending")
+_DECIDING_HEADER = re.compile(r"(?<![a-z])(status|action|decision|delete|forget|remove|erase|keep|retain|consent|flag)(?![a-z])")
+_FEW_VALUES = 4
+
+
+def select(table: Table, where: Where, notes: list[str]) -> Table:
+    """Return the rows that have these values. Raise `ValueError` if a value selects none."""
+    rows = range(len(table.columns[0]))
+    chosen = set(rows)
+    for name, given in where.items():
+        cells, values = [as_typed(cell) for cell in table.cells(name)], {as_typed(value) for value in given}
+        present, loose = set(cells), set(map(_loosely, values))
+        near = sorted(one for one in present - values if loose & {_loosely(part) for part in re.split("[,;|]", one)})
+        for value in sorted(values - present):
+            others = some_of([show(one) for one in near or sorted(present)])
+            raise ValueError(f"no row has {name} = {show(value)}. That column has {others or 'no rows'}")
+        if near:
+            notes.append(f"rows whose {name} is {some_of(list(map(show, near)))} look alike, but are not selected.")
+        chosen &= {row for row in rows if cells[row] in values}
+    wording = " and ".join(f"{name} is {' or '.join(map(show, given))}" for name, given in where.items())
+    if not chosen:
+        raise ValueError(f"there is no row in which {wording}")
+    notes.append(f"{wording} in {len(chosen):,} of {counted(len(rows), 'row')}.")
+    return table.take(sorted(chosen))
+
+
+def unread_columns(table: Table, read: int, where: Where) -> Iterator[tuple[bool, str]]:
+    """Describe each other column that divides the rows, and say whether it seems to tell which of them to forget."""
+    filtered = {table.index(name) for name in where}
+    for index, column in enumerate(table.columns):
+        counts = Counter(cell.strip() for cell in column)
+        if index == read or index in filtered or _repeats_the_path(column, table.columns[read]):
+            continue
+        header, words = table.names[index].casefold() if table.names else "", {one.casefold() for one in counts}
+        decides = bool(_DECIDING_HEADER.search(header)) or sum(bool(_DECISION.fullmatch(one)) for one in words) > 0
+        if (doubt := any(map(_TO_KEEP.fullmatch, words)) or (len(words) > 1 and decides)) or (
+            1 < len(words) <= min(_FEW_VALUES, len(column) - 1)
+        ):
+            values = some_of([f"{show(value, 30)} in {counted(count, 'row')}" for value, count in counts.most_common()])
+            yield doubt, f"{table.title(index)} has {values}"
+
+
+def _repeats_the_path(column: list[str], paths: list[str]) -> bool:
+    """Return whether the column holds the class or the split. Classes may well be named yes and no."""
+    pairs = zip(column, paths, strict=True)
+    return all(cell.strip().casefold() in folded(parts_of_path(path.replace("\\", "/"))) for cell, path in pairs)
+
+
+def _loosely(value: str) -> str:
+    return value.strip().casefold().lstrip("0")
