@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from lethe_ray.data import cache
 from lethe_ray.data.arrays import Images, Integers
 from lethe_ray.data.images import ImageSet
 from lethe_ray.errors import CorruptFileError, Diverged

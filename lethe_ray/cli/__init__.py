@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lethe_ray.cli import commands
+from lethe_ray.cli.unlearn_flags import add_unlearn_flags
 from lethe_ray.errors import InputError, SweepError
 from lethe_ray.report.console import logging_to, make_console
 
@@ -61,16 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     summary = "make your own trained model forget a list of its training images"
     status = "exit status: 0 a model is exported, 1 none is good enough or the run failed, 2 bad input, 130 interrupted"
     unlearn = add("unlearn", commands.unlearn, summary, status)
-    unlearn.add_argument("--model", required=True, help="a timm or transformers folder, OWNER/NAME, or a timm name")
-    unlearn.add_argument("--checkpoint", metavar="FILE", help="the weights, if --model is a timm name")
-    unlearn.add_argument("--data", required=True, metavar="DIR", help="train/CLASS/..., with val/ or test/ or both")
-    unlearn.add_argument("--forget", required=True, metavar="FILE", help="the images to forget: lines, CSV or JSON")
-    unlearn.add_argument("--out", required=True, metavar="DIR", help="for the model, the report and the receipt")
-    unlearn.add_argument("--trials", type=int, default=8, metavar="N", help="for each method (default: 8)")
-    drop = "of accuracy on held-out images (default: 2)"
-    unlearn.add_argument("--max-accuracy-drop", type=float, default=2.0, metavar="POINTS", help=drop)
-    unlearn.add_argument("--set", metavar="KEY=VALUE", help="change the sweep, as in methods.salun=null", **many)
-    unlearn.add_argument("--dry-run", action="store_true", help="check everything and estimate the time; write nothing")
+    add_unlearn_flags(unlearn)
 
     summary = "attack a sweep's winners with U-LiRA, relearning and a linear probe, and give each a verdict"
     audit = add("audit", commands.audit, summary)

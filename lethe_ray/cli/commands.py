@@ -61,12 +61,9 @@ def audit(options: Namespace) -> int:
 
 
 def unlearn(options: Namespace) -> int:
-    from lethe_ray.deletion.request import DeletionRequest
-
-    request = DeletionRequest(**{name: value for name, value in vars(options).items() if name != "run"})
     from lethe_ray.deletion.command import unlearn
 
-    return 0 if unlearn(request) else 1
+    return 0 if unlearn(vars(options)) else 1
 
 
 def check(options: Namespace) -> int:

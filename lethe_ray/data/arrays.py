@@ -1,17 +1,16 @@
 """Labelled images, as an array or as a stream."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lethe_ray.data import cache
+from lethe_ray.data.streamed import Extended, Streamed
 from lethe_ray.errors import BadValue, show, suggest
 from lethe_ray.storage import digest, hash_array
-from dataclasses import field
-from lethe_ray.data.streamed import Extended, Streamed
 
 Pixels = NDArray[np.uint8]
 Integers = NDArray[np.int64]

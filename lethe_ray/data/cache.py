@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+
 from lethe_ray.data.streamed import Streamed
 
 LIMIT_VARIABLE = "LETHE_RAY_PIXELS_IN_MEMORY"

@@ -114,7 +114,9 @@ def _opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
     except MemoryError as error:
         raise BadImage("does not fit in the free memory. Scale it down") from error
     except _DAMAGE as error:
-        raise BadImage("is truncated too early to read" if _is_truncation(error) else "is not a readable image") from error
+        raise BadImage(
+            "is truncated too early to read" if _is_truncation(error) else "is not a readable image"
+        ) from error
 
 
 def too_large(most_pixels: float) -> str:

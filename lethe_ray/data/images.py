@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lethe_ray.data.arrays import Images, Integers
-from lethe_ray.data.arrays import Pixels
+from lethe_ray.data.arrays import Images, Integers, Pixels
 from lethe_ray.data.streamed import Streamed
 
 _PAD = 4
@@ -108,7 +107,9 @@ class ImageSet:
     @property
     def pixels(self) -> Tensor:
         if isinstance(self.pool, Streamed):
-            pixels = torch.from_numpy(self.pool.take(self.rows.cpu().numpy(), [one.cpu().numpy() for one in self.ahead]))
+            pixels = torch.from_numpy(
+                self.pool.take(self.rows.cpu().numpy(), [one.cpu().numpy() for one in self.ahead])
+            )
         else:
             pixels = self.pool.index_select(0, self.rows.to(self.pool.device))
         device = self.rows.device

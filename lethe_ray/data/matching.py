@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -102,7 +102,11 @@ def match(
     columns = list(unread_columns(chosen.table, chosen.index, where or {}))
     if doubts := [*_folder_doubts(names, chosen, column), *(_row_doubt(text) for doubt, text in columns if doubt)]:
         return Matches(problems=doubts)
-    found.notes = [*notes, *_describe(chosen), *(f"every row of the list counts, though {text}." for _, text in columns)]
+    found.notes = [
+        *notes,
+        *_describe(chosen),
+        *(f"every row of the list counts, though {text}." for _, text in columns),
+    ]
     return found
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from lethe_ray.data import formats
 from lethe_ray.data.arrays import Source
-from lethe_ray.data.distribution import Distribution, File
-from lethe_ray.data.folder import read_folder
-from lethe_ray.data.tiny_imagenet import read_tiny_imagenet
 from lethe_ray.data.catalog import Catalog, folder_catalog
+from lethe_ray.data.distribution import Distribution, File
 from lethe_ray.data.manifest import manifest_catalog
+from lethe_ray.data.tiny_imagenet import read_tiny_imagenet
 
 
 def _idx_files(train: tuple[str, str], test: tuple[str, str]) -> tuple[File, ...]:

@@ -10,9 +10,13 @@ from lethe_ray.errors import counted, show, some_of
 
 Where = Mapping[str, Sequence[str]]
 """The values that a row may have, by column. A row must satisfy every column."""
-_TO_KEEP = re.compile(r"keep|kept|retain(ed)?|skip(ped)?|ignored?|rejected|denied|withdrawn|cancell?ed|(do not|don't) .*")
+_TO_KEEP = re.compile(
+    r"keep|kept|retain(ed)?|skip(ped)?|ignored?|rejected|denied|withdrawn|cancell?ed|(do not|don't) .*"
+)
 _DECISION = re.compile(r"deleted?|forget|removed?|erased?|yes|no|y|n|true|false|approved|pending")
-_DECIDING_HEADER = re.compile(r"(?<![a-z])(status|action|decision|delete|forget|remove|erase|keep|retain|consent|flag)(?![a-z])")
+_DECIDING_HEADER = re.compile(
+    r"(?<![a-z])(status|action|decision|delete|forget|remove|erase|keep|retain|consent|flag)(?![a-z])"
+)
 _FEW_VALUES = 4
 
 

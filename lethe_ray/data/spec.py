@@ -18,13 +18,11 @@ from lethe_ray.data.arrays import Images, Integers, Listing, Size, Source, strat
 from lethe_ray.data.cache import cache_folder
 from lethe_ray.data.distribution import Distribution
 from lethe_ray.data.files import BadFiles
-from lethe_ray.data.registry import NAMED_SOURCES, PATH_SOURCES
-from lethe_ray.errors import BadValue, one_line, suggest
-from lethe_ray.options import Count, InputPath, Options, check_paths
-from lethe_ray.storage import digest
-from lethe_ray.options import Positive
-from lethe_ray.data.registry import CATALOGS
 from lethe_ray.data.folder import file_source
+from lethe_ray.data.registry import CATALOGS, NAMED_SOURCES, PATH_SOURCES
+from lethe_ray.errors import BadValue, one_line, suggest
+from lethe_ray.options import Count, InputPath, Options, Positive, check_paths
+from lethe_ray.storage import digest
 
 _ARCHIVE_ERRORS = (zlib.error, zipfile.BadZipFile, tarfile.TarError, pickle.UnpicklingError)
 _READ_ERRORS = (ValueError, KeyError, IndexError, OSError, EOFError, *_ARCHIVE_ERRORS)

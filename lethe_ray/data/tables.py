@@ -60,7 +60,9 @@ class Table:
         found = [index for index, own in enumerate(self.names or ()) if _is_named(own, name)]
         if len(found) != 1:
             has = some_of(self.names or [], 20)
-            raise ValueError(f"it has {'several columns' if found else 'no column'} named {name}. Its columns are {has}")
+            raise ValueError(
+                f"it has {'several columns' if found else 'no column'} named {name}. Its columns are {has}"
+            )
         return found[0]
 
     def cells(self, name: str) -> list[str]:

@@ -1,1 +1,1 @@
-"""`lethe-ray unlearn`: checks a deletion request, runs its search, and writes the model and the receipt."""
+"""`lethe-ray unlearn` and `lethe_ray.unlearn`: checks a deletion request, runs its search, and writes the model and the receipt."""

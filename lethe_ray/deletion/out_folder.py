@@ -1,5 +1,6 @@
 """The output folder of `lethe-ray unlearn`, and the receipt in it."""
 
+import logging
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 from lethe_ray.config import yaml_text
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.errors import CorruptFileError, InputError
-from lethe_ray.storage import Folder
+from lethe_ray.storage import Folder, display_path
 from lethe_ray.storage.records import FORMAT_VERSION, FrozenModel, SweepFolder, Value, VersionedModel
 
+logger = logging.getLogger(__name__)
 MODEL, RECEIPT, REPORT, SWEEP = "model", "receipt.json", "report.html", "sweep.yaml"
 _HEADING = "# Written by `lethe-ray unlearn`. `lethe-ray sweep` runs the search alone.\n"
 STATEMENT = "This is approximate unlearning. The figures are evidence that data was forgotten, not a guarantee."
@@ -31,6 +33,10 @@ class Receipt(VersionedModel):
     versions: dict[str, str]
     request: str
     """A key made from the weights, the images and the list."""
+    verdict: str | None = None
+    """`not_forgotten` or `inconclusive`. The first receipts lack it, and `assumed`."""
+    assumed: dict[str, str] = {}
+    """How the model was run, and why."""
     weights_before: dict[str, str]
     weights_after: dict[str, str]
     """The SHA-256 of each weights file, by its name."""
@@ -68,7 +74,7 @@ class OutFolder:
                 raise InputError(f"--out {self._path}: already has a {name} of its own. Choose another folder.")
 
     def check_same_request(self, key: str) -> None:
-        if (receipt := self._receipt()) and receipt.request != key:
+        if (receipt := self.receipt()) and receipt.request != key:
             raise InputError(
                 f"--out {self._path}: holds the result for another model, other images or another list. Choose a new "
                 f"folder. To add to those deletions, start from the model in {self._path / MODEL}."
@@ -79,7 +85,7 @@ class OutFolder:
         self.root.write(SWEEP, text.encode())
 
     def has_model_of(self, record: str) -> bool:
-        receipt = self._receipt()
+        receipt = self.receipt()
         if receipt is None or receipt.record != record:
             return False
         return all(map((self.root / MODEL).exists, receipt.weights_after))
@@ -98,7 +104,11 @@ class OutFolder:
             (self.root / MODEL).write(name, content)
         receipt.save(self.root, RECEIPT)
 
-    def _receipt(self) -> Receipt | None:
+    def log_paths(self, *, exported: bool) -> None:
+        for title, name in (("Model", MODEL), ("Receipt", RECEIPT), ("Report", REPORT))[0 if exported else 2 :]:
+            logger.info(f"{title + ':':14}{display_path(self.root.path(name))}")
+
+    def receipt(self) -> Receipt | None:
         try:
             return Receipt.load(self.root, RECEIPT) if self.root.exists(RECEIPT) else None
         except CorruptFileError as error:

@@ -1,4 +1,4 @@
-"""Checks before any training that the model fits the data, and measures a job's memory and speed."""
+"""Measures before any training the model's accuracy, and a job's memory and speed."""
 
 import math
 import time
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lethe_ray.data.images import ImageSet
-from lethe_ray.deletion.request import BATCH_SIZE
-from lethe_ray.errors import Diverged, InputError
+from lethe_ray.deletion.search import BATCH_SIZE
+from lethe_ray.errors import Diverged, InputError, one_line
 from lethe_ray.evaluation.one_shot import PARTS
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.scenarios.deletion.scenario import Deletion
@@ -42,9 +42,11 @@ class Preflight:
             predicted = {part: predict(model, images).argmax(dim=1) for part, images in samples.items()}
         except Diverged as error:
             raise InputError("the model's outputs on these images are not finite. Check its weights.") from error
-        _check_labels(predicted["retain"], samples["retain"].labels.cpu(), scenario.dataset.class_names)
         accuracy = {part: 100 * _share(predicted[part] == samples[part].labels.cpu()) for part in PARTS}
-        return cls(accuracy, *_probe(model, samples["retain"][:_PROBE_BATCH]))
+        try:
+            return cls(accuracy, *_probe(model, samples["retain"][:_PROBE_BATCH]))
+        except RuntimeError as error:
+            raise InputError(f"the model cannot be trained ({one_line(error)}).") from error
 
     def cores_per_job(self, cores: int) -> int:
         """Return 1, or more if one job on every core would not fit in memory."""
@@ -57,25 +59,6 @@ class Preflight:
         sizes = scenario.partition.forget_count, len(scenario.partition.validation)
         monitored = epochs * sum(min(_SAMPLE, size) for size in sizes)
         return (trained + (evaluated + monitored) / 3) * self.seconds_per_image / workers
-
-
-def _check_labels(predicted: Tensor, labels: Tensor, names: list[str]) -> None:
-    """Raise `InputError` if the labels do not fit the model. Fine-tuning on them would pass for an improvement."""
-    advice = "List the folders in the model's order with --set 'scenario.labels=[...]', or check its preprocessing."
-    # The mapping is learned on one half and tried on the other, so that chance alone gains nothing.
-    mapping = torch.arange(len(names))
-    for label in labels[::2].unique():
-        mapping[label] = predicted[::2][labels[::2] == label].mode().values
-    as_given, mapped = _share(predicted[1::2] == labels[1::2]), _share(predicted[1::2] == mapping[labels[1::2]])
-    if mapped > as_given + 0.1 and len(mapping.unique()) == len(names):
-        folder = int((mapping != torch.arange(len(names))).nonzero()[0])
-        raise InputError(
-            f"the model's classes seem to be in another order: it calls the images of {names[folder]!a} "
-            f"{names[int(mapping[folder])]!a}. {advice}"
-        )
-    chance, right = 1 / len(labels.unique()), _share(predicted == labels)
-    if chance < 1 and right < chance + 2 * math.sqrt(chance * (1 - chance) / len(labels)):
-        raise InputError(f"the model gets {right:.0%} of its training images right, no better than chance. {advice}")
 
 
 def _share(hits: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lethe_ray.evaluation.deletion import LOST_CLASSES, TOO_LITTLE, TOO_MUCH
 from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.storage.records import Manifest, Metrics, Record
 from lethe_ray.tuning.results import SweepResults
@@ -15,6 +16,12 @@ class Verdict:
     run: Record | None
     sentences: list[str]
 
+    @property
+    def word(self) -> str:
+        """`not_forgotten` if the listed images stand out. Averages that agree can be faked, so they prove no more."""
+        stands_out = self.run is None or any(text.startswith((TOO_MUCH, TOO_LITTLE)) for text in self.run.caveats)
+        return "not_forgotten" if stands_out else "inconclusive"
+
     @classmethod
     def of(cls, results: SweepResults) -> "Verdict":
         """Pick the winner that is best on validation. The test split can only reject a winner, and never ranks one."""
@@ -26,8 +33,12 @@ class Verdict:
         for winner in sorted(winners, key=lambda trial: trial.metrics["holdout_gap"]):
             run = winner.exported_run(manifest)
             broken = _broken_limits(run.metrics, manifest) if run else []
-            if run and not broken:
+            lost = [text for text in run.caveats if text.startswith(LOST_CLASSES)] if run else []
+            if run and not broken and not lost:
                 return cls(before, run, [*_success(run, before), *rejections])
+            if lost:
+                rejections.append(f"{winner.method} met the limits on validation, but {lost[0]}")
+                continue
             cause = f"has {manifest.format_metrics(run.metrics, broken)}" if run else "diverged or failed"
             rejections.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
         return cls(before, None, ["No model is exported.", *(rejections or [_failure(results, key)])])

@@ -9,6 +9,9 @@ from lethe_ray.storage.records import Metric, Metrics
 
 FEW = 30
 """With fewer images than this, the 95% interval of an accuracy can reach 18 points to each side."""
+LOST_CLASSES = "it has lost classes that were meant to stay"
+TOO_MUCH, TOO_LITTLE = "it has forgotten too much", "it is still more accurate on the forgotten images"
+"""These start the caveats on which the choice of a model and the verdict depend."""
 
 
 def _measure(run: ModelOutputs) -> Metrics:
@@ -44,11 +47,11 @@ def caveats(metrics: Metrics, forgotten: int, unseen: int) -> list[str]:
     values = f"{metrics['forget_acc']:.1f}% against {metrics['unseen_acc']:.1f}%"
     if (errors := _z_score(metrics, forgotten, unseen)) < -2:
         return [
-            f"it has forgotten too much. It is less accurate on the forgotten images than on unseen ones ({values}), "
+            f"{TOO_MUCH}. It is less accurate on the forgotten images than on unseen ones ({values}), "
             "and that can give them away too."
         ]
     if errors > 2:
-        return [f"it is still more accurate on the forgotten images than on unseen ones ({values})."]
+        return [f"{TOO_LITTLE} than on unseen ones ({values})."]
     return []
 
 

@@ -1,1 +1,1 @@
-"""Loading and saving timm and transformers classifiers, and the continual methods' networks."""
+"""Loading and saving timm, transformers and plain PyTorch classifiers, and the continual methods' networks."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from lethe_ray.data.arrays import Size
 from lethe_ray.errors import NoPatchAttention
 from lethe_ray.models.classifier import Classifier
-from lethe_ray.models.from_transformers import TransformersClassifier
+from lethe_ray.models.from_transformers import WITH_PATCHES, TransformersClassifier
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ def _is_swin(model: Classifier) -> bool:
 
 
 def _transformers_grid(config: Any, height: int, width: int) -> PatchGrid:
+    if config.model_type not in WITH_PATCHES:
+        raise NoPatchAttention(f"its type is {config.model_type}")
     down, across = (config.patch_size,) * 2 if isinstance(config.patch_size, int) else config.patch_size
     if config.model_type != "swin":
         return PatchGrid(height // down, width // across, (down, across))

@@ -21,7 +21,7 @@ class Classifier(nn.Module):
     """A network with its normalisation. It maps images from 0 to 1, in which zero is black, to logits.
 
     Attributes:
-        network: The timm or transformers model.
+        network: The timm, transformers or other model.
         input_shape: The channels, height and width of one input.
         classes: The number of logits.
     """

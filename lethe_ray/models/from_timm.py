@@ -3,45 +3,53 @@
 import inspect
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import nn
 
-from lethe_ray.data.arrays import Pixels
 from lethe_ray.errors import BadValue, NotThereYet, one_line, require_path, suggest
 from lethe_ray.models import hub
+from lethe_ray.models.checkpoint import Checkpoint, Misfit
 from lethe_ray.models.classifier import ModelFactory, create_network
+from lethe_ray.models.framing import Framing
+from lethe_ray.models.from_function import SPARE_ADVICE, in_torchvision
 from lethe_ray.models.spec import LOCAL, ModelSpec
-from lethe_ray.models.trained import Tensors, TrainedModel, checksums
-from lethe_ray.models.weight_file import WeightFormat, find_weights, read_weights
+from lethe_ray.models.trained import TrainedModel
+from lethe_ray.models.weight_file import Tensors, WeightFile, find_weights
+
+_CIFAR_STEM = re.compile(r"conv1\.weight is \[\d+, \d, 3, 3\], not \[\d+, \d, 7, 7\]")
 
 
 @dataclass(frozen=True)
 class TimmModel:
+    spec: ModelSpec
     name: str
-    args: dict[str, Any]
-    checkpoint: str | None
     folder: Path | None
 
     @classmethod
     def claim(cls, spec: ModelSpec, folder: Path | None) -> Self:
-        if spec.input_size:
-            raise BadValue(("input_size",), "is for transformers models. For a timm ViT, use args: {img_size: N}.")
-        return cls(f"{LOCAL}{folder}" if folder else spec.name, spec.args, spec.checkpoint, folder)
+        return cls(spec, f"{LOCAL}{folder}" if folder else spec.name, folder)
 
-    def untrained(self, classes: int) -> ModelFactory:
-        return self._untrained(classes)[0]
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        """The spec's `args`, and its input size if the architecture is built for one size."""
+        if (size := self.spec.size) is None:
+            return self.spec.args
+        unsized = replace(self, spec=self.spec.model_copy(update={"input_size": None}))
+        fixed = unsized._pretrained_cfg().get("fixed_input_size")
+        return self.spec.args | ({"img_size": size[0] if size[0] == size[1] else list(size)} if fixed else {})
+
+    def untrained(self, classes: int | None) -> ModelFactory:
+        return self._untrained(2 if classes is None else classes)[0]
 
     def tensors(self, download: bool) -> Tensors:
-        if self.checkpoint:
-            return self._read_checked(Path(self.checkpoint))[1]
+        if self.spec.checkpoint:
+            return self._read_checked(Path(self.spec.checkpoint))[1].chosen.tensors
         source = {} if self.folder else self._weights_source(download)
         misfit = f"the weights of {self.name} do not fit this model"
         fix = "Remove the args that change its shape."
@@ -61,46 +69,56 @@ class TimmModel:
         return states[0]
 
     def trained(self, download: bool) -> TrainedModel:
-        from timm.data.transforms_factory import create_transform
-
-        if not (self.checkpoint or self.folder):
+        if not (self.spec.checkpoint or self.folder):
             if not (repository := self._pretrained_cfg().get("hf_hub_id")):
                 raise BadValue(("name",), "timm has no weights for it on the hub. Give your checkpoint too.")
             folder = hub.snapshot(repository, download=download)
             return replace(self, name=f"{LOCAL}{folder}", folder=folder).trained(download)
-        path = find_weights(self.folder) if self.folder else Path(self.checkpoint or "")
-        classes, tensors, stored_as = self._read_checked(path)
-        factory, network = self._untrained(classes)
+        path = find_weights(self.folder) if self.folder else Path(self.spec.checkpoint or "")
+        file, found = self._read_checked(path)
+        factory, network = self._for_weights(found.chosen.tensors)
         cfg: Any = network.pretrained_cfg
-        geometry = {key: cfg[key] for key in ("interpolation", "crop_pct", "crop_mode") if cfg.get(key)}
-        transform = create_transform(factory.input_shape, mean=factory.mean, normalize=False, **geometry)
         other_files = {"config.json": (self.folder / "config.json").read_bytes()} if self.folder else {}
-        return TrainedModel(
-            factory.with_weights(tensors),
-            {name: value.dtype for name, value in tensors.items()},
-            _labels(cfg.get("label_names")) if self.folder else None,
-            partial(_transformed, transform),
-            path.parent,
-            checksums([path]),
-            partial(_pack, stored_as, other_files),
+        return replace(
+            TrainedModel.of_checkpoint(factory, found, path, other_files),
+            labels=_labels(cfg.get("label_names")) if self.folder else file.class_names(),
+            framing=Framing(
+                cfg.get("crop_mode") or "center", cfg.get("crop_pct") or 0.875, cfg.get("interpolation") or "bilinear"
+            ),
+            configured=self.folder is not None,
+            resizable=not cfg.get("fixed_input_size") and not hasattr(network, "pos_embed"),
         )
 
     def _pretrained_cfg(self) -> dict[str, Any]:
         return getattr(self._untrained(classes=2)[1], "pretrained_cfg", {})
 
-    def _read_checked(self, path: Path) -> tuple[int, Tensors, WeightFormat]:
-        """Return the number of classes, the tensors and their format. The tensors must match the architecture."""
+    def _read_checked(self, path: Path) -> tuple[WeightFile, Checkpoint]:
         require_path("file", path, "checkpoint")
-        key = "checkpoint" if self.checkpoint else "name"
-        tensors, stored_as = read_weights(path, key)
+        spec, template = self.spec, self._untrained(classes=2)[1]
+        file = WeightFile.read(path, key := "checkpoint" if spec.checkpoint else "name")
+        try:
+            found = Checkpoint.fit(
+                file, template, lambda one: self._for_weights(one)[1], spec.weights, spec.ignore or ()
+            )
+        except Misfit as error:
+            advice = self._advice(error.differences)
+            raise BadValue((key,), f"the weights do not fit {self.name}: {error}. {advice}") from error
+        return file, found
+
+    def _advice(self, differences: Sequence[str]) -> str:
+        function = "Write a function that builds it, and give that as the model: my_module:function."
+        if any(_CIFAR_STEM.match(one) for one in differences):
+            return f"This is a CIFAR ResNet, with a 3x3 stem and usually no max-pool. {function}"
+        if all("a spare" in one for one in differences):
+            return f"Correct the name or scenario.model.args. {SPARE_ADVICE}"
+        if in_torchvision(self.name):
+            return f"If torchvision made it, write torchvision:{self.name}. If you changed its layers: {function}"
+        return f"Correct the name, the input size or scenario.model.args. If you changed its layers: {function}"
+
+    def _for_weights(self, tensors: Tensors) -> tuple[ModelFactory, nn.Module]:
         heads = self._pretrained_cfg().get("classifier") or "head"
         head = tensors.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
-        classes = len(head) if head is not None and head.ndim else 0
-        if mismatches := _mismatches(self._untrained(classes)[1].state_dict(), tensors):
-            more = f", and {len(mismatches) - 3} more" if len(mismatches) > 3 else ""
-            fix = "Correct the name, or set scenario.model.args to those with which it was made."
-            raise BadValue((key,), f"the weights do not fit {self.name}: {'; '.join(mismatches[:3])}{more}. {fix}")
-        return classes, tensors, stored_as
+        return self._untrained(len(head) if head is not None and head.ndim else 0)
 
     def _untrained(self, classes: int) -> tuple[ModelFactory, nn.Module]:
         from timm.models import get_model_input_config
@@ -110,6 +128,7 @@ class TimmModel:
             with torch.device("meta"):
                 network = create_network(self.name, num_classes=classes, **self.args)
                 shape = get_model_input_config(network)["input_size"]
+                shape = (shape[0], *self.spec.size) if self.spec.size else shape
                 logits = network.eval()(torch.zeros(2, *shape))
         except Exception as error:  # timm checks its arguments by using them, so any error can come
             raise self._build_error(error) from error
@@ -145,8 +164,9 @@ class TimmModel:
         if unknown and unknown[1] in self.args:
             known = inspect.signature(VisionTransformer).parameters.keys() - {unknown[1]}
             hint = suggest(unknown[1], sorted(known)) if self.name.startswith(("vit", "deit")) else "Remove it."
+            hint = "Give the size as input_size, or --input-size." if unknown[1] == "img_size" else hint
             return BadValue(("args", unknown[1]), f"{self.name} takes no such argument. {hint}")
-        key = "args" if self.args else "name"
+        key = "args" if self.spec.args else "input_size" if self.spec.size else "name"
         return BadValue((key,), f"timm cannot build and run this model ({one_line(error)}). Correct the {key}.")
 
     def _weights_source(self, download: bool) -> dict[str, Any]:
@@ -174,26 +194,8 @@ class TimmModel:
         return {"pretrained_cfg_overlay": {"file": path, "custom_load": False}}
 
 
-def _mismatches(wanted: Mapping[str, torch.Tensor], given: Tensors) -> list[str]:
-    found = [f"they lack {name}" for name in wanted if name not in given]
-    found += [f"they have a spare {name!a}" for name in given if name not in wanted]
-    return found + [
-        f"{name} is {list(given[name].shape)}, not {list(value.shape)}"
-        for name, value in wanted.items()
-        if name in given and given[name].shape != value.shape
-    ]
-
-
 def _labels(names: Any) -> list[str] | None:
     """Return the class names from timm's list, or from its mapping of class numbers to names."""
     if isinstance(names, dict):
         names = [names.get(str(number), number) for number in range(len(names))]
     return [str(name) for name in names] if isinstance(names, list) and names else None
-
-
-def _transformed(transform: Any, image: Image.Image) -> Pixels:
-    return np.asarray(transform(image))
-
-
-def _pack(stored_as: WeightFormat, other_files: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:
-    return other_files | {stored_as.name: stored_as.write(tensors)}

@@ -1,4 +1,4 @@
-"""Loads a ViT, DeiT, Swin or DINOv2 classifier from a folder that Hugging Face's `transformers` wrote."""
+"""Loads an image classifier from a folder that Hugging Face's `transformers` wrote."""
 
 import json
 import tempfile
@@ -14,28 +14,65 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lethe_ray.data.arrays import Pixels
+from lethe_ray.data.arrays import Pixels, Size
 from lethe_ray.errors import BadValue, one_line, suggest
 from lethe_ray.models.classifier import Classifier, ModelFactory
-from lethe_ray.models.spec import ModelSpec
-from lethe_ray.models.trained import Tensors, TrainedModel, checksums
+from lethe_ray.models.framing import Framing
+from lethe_ray.models.plain import head_input
+from lethe_ray.models.spec import IMAGENET, ModelSpec
+from lethe_ray.models.trained import TrainedModel, checksums
+from lethe_ray.models.weight_file import Tensors
 from lethe_ray.storage.records import FORMAT_VERSION
 
-_WITH_TEACHER = "DeiTForImageClassificationWithTeacher"
-_CLASSIFIERS = {kind.lower(): f"{kind}ForImageClassification" for kind in ("ViT", "DeiT", "Swin", "Dinov2")}
+WITH_PATCHES = "vit", "deit", "swin", "dinov2"
+"""The model types whose attention to patches can be read."""
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _NOT_ARGS = ("id2label", "label2id", "num_labels", "transformers_version", "_name_or_path", "dtype", "torch_dtype")
 
 
 class TransformersClassifier(Classifier):
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
+        network: Any = self.network
+        if features and network.config.model_type not in WITH_PATCHES:
+            return head_input(network, lambda: network(inputs))
         head_inputs: list[Tensor] = []
         with ExitStack() as hooks:
-            for name, layer in self.network.named_children():
+            for name, layer in network.named_children():
                 if features and _is_head(name):
                     hooks.enter_context(layer.register_forward_pre_hook(lambda _, args: head_inputs.append(args[0])))
-            logits: Tensor = self.network(inputs, return_dict=True).logits
+            logits: Tensor = network(inputs, return_dict=True).logits
         return torch.stack(head_inputs).mean(dim=0) if features else logits
+
+
+@dataclass(frozen=True, repr=False)
+class Processor:
+    """A `Transform` that runs an image processor, and then undoes its normalisation, which the model applies."""
+
+    inner: Any
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def of(cls, inner: Any, mode: str) -> Self:
+        """Measure the normalisation on black and white, since some processors do more than their settings say."""
+        black, white = (_processed(inner, Image.new(mode, (40, 30), name)) for name in ("black", "white"))
+        centre = (slice(None), black.shape[1] // 2, black.shape[2] // 2)
+        std = 1 / (white[centre] - black[centre]).double()
+        measured = [-black[centre] * std, std]
+        with suppress(AttributeError, TypeError, RuntimeError):  # the settings are exact, where they are true
+            top = 255 * (inner.rescale_factor if inner.do_rescale else 1)
+            given = (inner.image_mean, inner.image_std) if inner.do_normalize else (0, 1)
+            stated = [torch.tensor(values, dtype=torch.double).view(-1).div(top) for values in given]
+            if all(torch.allclose(*pair, atol=1e-5) for pair in zip(stated, measured, strict=True)):
+                measured = stated
+        return cls(inner, tuple(measured[0].tolist()), tuple(measured[1].tolist()))
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
+        return cast(Pixels, (255 * (_processed(self.inner, image) * std + mean)).round().clamp(0, 255).byte().numpy())
+
+    def __repr__(self) -> str:
+        return str(self.inner.to_json_string())
 
 
 @dataclass(frozen=True)
@@ -75,30 +112,36 @@ class TransformersFactory(ModelFactory):
 class TransformersModel:
     folder: Path
     args: dict[str, Any]
-    input_size: int | None
+    size: Size | None
 
     @classmethod
     def claim(cls, spec: ModelSpec, folder: Path | None) -> Self | None:
         with suppress(OSError, ValueError, TypeError):
             config = json.loads((folder / _CONFIG).read_bytes()) if folder else {}
             if folder and "model_type" in config and "architecture" not in config:
-                return cls(folder, spec.args, spec.input_size)
+                return cls(folder, spec.args, spec.size)
         return None
 
-    def untrained(self, classes: int) -> ModelFactory:
-        config = self._config()
-        kind = _CLASSIFIERS[config["model_type"]]
-        if _WITH_TEACHER in (config.get("architectures") or ()):
-            kind = _WITH_TEACHER
-        processor, channels = self._processor(), config.get("num_channels", 3)
-        shape = (channels, self.input_size, self.input_size) if self.input_size else _shape(processor, channels)
+    def untrained(self, classes: int | None) -> ModelFactory:
+        config, processor = self._config(), self._processor()
+        channels, side = config.get("num_channels", 3), config.get("image_size", 224)
+        size = self.size or (
+            _size(processor, channels) if processor else (side, side) if isinstance(side, int) else side
+        )
         args = {key: value for key, value in config.items() if key not in _NOT_ARGS}
-        factory = TransformersFactory(kind, args, classes, shape, *_normalisation(processor))
+        normalisation = (processor.mean, processor.std) if processor else IMAGENET
+        shape = channels, size[0], size[1]
+        factory = TransformersFactory(
+            _class_name(config), args, 2 if classes is None else classes, shape, *normalisation
+        )
+        on_meta = config["model_type"] in WITH_PATCHES  # some others look at their values
         try:
-            with torch.device("meta"):
-                factory.build_on_meta().network(torch.zeros(2, *shape))
+            with torch.device("meta" if on_meta else "cpu"), torch.no_grad(), torch.random.fork_rng(devices=[]):
+                (factory.build_on_meta() if on_meta else factory.build_uninitialized()).eval().network(
+                    torch.zeros(2, *shape)
+                )
         except Exception as error:  # transformers checks its arguments by using them
-            key = "input_size" if self.input_size else "args" if self.args else "name"
+            key = "input_size" if self.size else "args" if self.args else "name"
             raise BadValue((key,), f"transformers cannot run this model ({one_line(error)}). Correct it.") from error
         return factory
 
@@ -113,41 +156,49 @@ class TransformersModel:
         if any(map(_is_head, missing)):
             raise BadValue(("name",), "this is a backbone without a trained head. Give the fine-tuned classifier.")
         self._check_keys(missing, spare)
-        tensors, names = network.state_dict(), network.config.id2label
+        tensors, names, processor = network.state_dict(), network.config.id2label, self._processor()
         factory = self.untrained(len(names))
         assert isinstance(factory, TransformersFactory)
-        other_files = {name: (self.folder / name).read_bytes() for name in (_CONFIG, _PREPROCESSOR)}
+        if len(names) < 2:
+            raise BadValue(("name",), "gives one output, and not a logit for each class. Give a classifier.")
+        other_files = {
+            name: (self.folder / name).read_bytes() for name in (_CONFIG, _PREPROCESSOR)[: 1 + bool(processor)]
+        }
         files = sorted(self.folder.glob("model*.safetensors")) or sorted(self.folder.glob("pytorch_model*.bin"))
+        own_size = processor and _size(processor, factory.input_shape[0]) == factory.input_shape[1:]
         return TrainedModel(
             factory.with_weights(tensors),
             {name: value.dtype for name, value in tensors.items()},
-            [str(names.get(number, number)) for number in range(len(names))],
-            partial(_transformed, self._processor()),
-            self.folder,
             checksums(files),
             partial(_pack, factory, other_files),
+            self.folder,
+            [str(names.get(number, number)) for number in range(len(names))],
+            framing=None if own_size else Framing(),
+            processor=processor,
+            configured=processor is not None,
+            resizable=not hasattr(network.config, "patch_size") or hasattr(network.config, "hidden_sizes"),
         )
 
     def _config(self) -> dict[str, Any]:
         config: dict[str, Any] = json.loads((self.folder / _CONFIG).read_bytes())
-        if str(config["model_type"]) not in _CLASSIFIERS:
-            problem = f"a transformers model of type {config['model_type']!a} is not supported"
-            raise BadValue(("name",), f"{problem}. Use one of: {', '.join(_CLASSIFIERS)}.")
+        _class_name(config)
         with _quiet_transformers() as transformers:
             known = transformers.AutoConfig.for_model(config["model_type"]).to_dict()
         for key in self.args.keys() - known.keys():
             raise BadValue(("args", key), f"this model takes no such argument. {suggest(key, known)}")
         return config | self.args
 
-    def _processor(self) -> Any:
+    def _processor(self) -> Processor | None:
         if not (self.folder / _PREPROCESSOR).is_file():
-            fix = "Add it with the processor's save_pretrained."
-            raise BadValue(("name",), f"{self.folder} has no {_PREPROCESSOR}. {fix}")
+            return None
+        mode = "L" if self._config().get("num_channels") == 1 else "RGB"
         with self._reading(_PREPROCESSOR) as transformers:
-            return transformers.AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
+            return Processor.of(
+                transformers.AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False), mode
+            )
 
     def _load(self) -> tuple[Any, list[str], list[str]]:
-        kind = self.untrained(classes=2).architecture
+        kind = _class_name(self._config())
         with self._reading("the weights") as transformers, torch.random.fork_rng(devices=[]):
             network, found = getattr(transformers, kind).from_pretrained(
                 self.folder, dtype="auto", weights_only=True, output_loading_info=True, **self.args
@@ -187,30 +238,32 @@ def _quiet_transformers() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
+def _class_name(config: dict[str, Any]) -> str:
+    """Return the classifier that the config names, or else the first that transformers has for its type."""
+    with _quiet_transformers() as transformers:
+        by_type = transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    if not (known := by_type.get(str(config["model_type"]))):
+        problem = f"transformers has no image classifier of the type {config['model_type']!a}"
+        raise BadValue(("name",), f"{problem}. For code of your own, give my_module:function and a checkpoint.")
+    names: list[str] = [known] if isinstance(known, str) else list(known)
+    return next((name for name in names if name in (config.get("architectures") or ())), names[0])
+
+
 def _is_head(name: str) -> bool:
-    return name.partition(".")[0].endswith("classifier")
+    top = name.partition(".")[0]
+    return "classifier" in top or top.endswith("head")
 
 
-def _shape(processor: Any, channels: int) -> tuple[int, int, int]:
-    try:
-        blanks = (Image.new("L" if channels == 1 else "RGB", size) for size in ((40, 30), (30, 50)))
-        ((depth, height, width),) = {_transformed(processor, image).shape for image in blanks}
-    except ValueError as error:
-        raise BadValue(("name",), f"its {_PREPROCESSOR} does not bring all images to one size.") from error
-    return depth, height, width
+def _size(processor: Processor, channels: int) -> Size:
+    blanks = (Image.new("L" if channels == 1 else "RGB", size) for size in ((40, 30), (30, 50)))
+    (height, width), *others = {processor(image).shape[1:] for image in blanks}
+    if others:
+        raise BadValue(("name",), f"its {_PREPROCESSOR} does not bring all images to one size.")
+    return height, width
 
 
-def _normalisation(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Return the processor's mean and standard deviation, for pixels from 0 to 1."""
-    top = 255 * (processor.rescale_factor if processor.do_rescale else 1)
-    given = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
-    mean, std = (torch.tensor(values, dtype=torch.double).view(-1).div(top).tolist() for values in given)
-    return tuple(mean), tuple(std)
-
-
-def _transformed(processor: Any, image: Image.Image) -> Pixels:
-    pixels = processor(image, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"][0]
-    return cast(Pixels, pixels.float().round().clamp(0, 255).byte().numpy())
+def _processed(processor: Any, image: Image.Image) -> Tensor:
+    return cast(Tensor, processor(image, return_tensors="pt")["pixel_values"][0].float())
 
 
 def _pack(factory: TransformersFactory, other_files: dict[str, bytes], tensors: Tensors) -> dict[str, bytes]:

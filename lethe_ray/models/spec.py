@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_serializer, field_validator, model_validator
 
+from lethe_ray.data.arrays import Size
 from lethe_ray.errors import BadValue
 from lethe_ray.options import InputPath, Integer, Number, Options, Positive
 
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
 LOCAL, HUB = "local-dir:", "hf-hub:"
 LEDGER = "lethe_ray.json"
 """The file beside the weights of a model that has been through a deletion request."""
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+"""The usual mean and standard deviation of colour images."""
 NetworkName = Literal["dnn1", "dnn2", "cnn1"]
 _NOT_ARCHITECTURE = ("num_classes", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path")
+Side = Annotated[Integer, Field(ge=1, le=2048)]
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -28,14 +32,36 @@ def _names_weights(given: dict[str, Any]) -> bool:
     return bool(given.get("checkpoint") or given.get("name", "").startswith((LOCAL, HUB)))
 
 
+def _is_function(name: str) -> bool:
+    return ":" in name and not name.startswith((LOCAL, HUB, "torchvision:", "torchvision.", "hf_hub:", "timm:"))
+
+
+def _sides(value: Any) -> Any:
+    return value.lower().split("x") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+
+
 class ModelSpec(Options):
     name: Annotated[str, InputPath("folder", LOCAL)] = Field(min_length=1)
     checkpoint: Annotated[str | None, InputPath("file")] = Field(default=None, min_length=1)
     pretrained: bool = Field(default_factory=_names_weights)
     args: dict[str, JsonValue] = {}
-    input_size: Annotated[Integer, Field(ge=1, le=2048)] | None = None
+    input_size: Annotated[list[Side], Field(min_length=1, max_length=2), BeforeValidator(_sides)] | None = None
+    """One side, or the height and the width."""
     mean: Annotated[list[Number], _Listed] | None = None
     std: Annotated[list[Positive], _Listed] | None = None
+    weights: str | None = None
+    """Which of a checkpoint's sets to take: `plain`, `averaged`, or its name."""
+    ignore: Annotated[list[str], _Listed] | None = None
+    """The names of tensors or modules in a checkpoint that are no part of the network."""
+    code: Annotated[str | None, InputPath("folder")] = Field(
+        default_factory=lambda given: "." if _is_function(given.get("name", "")) else None
+    )
+    """The folder of the module, where `name` is `module:function`."""
+    _image_size: Size | None = None
+
+    @field_serializer("input_size")
+    def _one_side_as_a_number(self, sides: list[int] | None) -> int | list[int] | None:
+        return sides[0] if sides and len(sides) == 1 else sides
 
     @field_validator("args")
     @classmethod
@@ -48,7 +74,7 @@ class ModelSpec(Options):
     @model_validator(mode="after")
     def _one_set_of_weights(self) -> Self:
         if self.checkpoint and self.name.startswith((LOCAL, HUB)):
-            raise BadValue(("checkpoint",), "goes with the name of a timm architecture, not with a folder. Remove it.")
+            raise BadValue(("checkpoint",), "goes with the name of an architecture, not with a folder. Remove it.")
         if self.checkpoint and not self.pretrained:
             raise BadValue(("checkpoint",), "has no effect where pretrained is false. Remove one of them.")
         return self
@@ -57,9 +83,27 @@ class ModelSpec(Options):
     def folder(self) -> Path | None:
         return Path(self.name.removeprefix(LOCAL)) if self.name.startswith(LOCAL) else None
 
+    @property
+    def is_function(self) -> bool:
+        return _is_function(self.name)
+
+    @property
+    def size(self) -> Size | None:
+        return (self.input_size[0], self.input_size[-1]) if self.input_size else None
+
+    @property
+    def image_size(self) -> Size | None:
+        """The size of the images, which is the first guess at the input size of a user's own network."""
+        return self._image_size
+
+    def for_images(self, size: Size | None) -> Self:
+        copy = self.model_copy()
+        copy._image_size = size
+        return copy
+
     def meta_model(self, *, download: bool = False) -> Classifier:
         """Return the model without memory behind its tensors, which is enough to check shapes."""
-        return self._normalised(self._loader(download).untrained(classes=2)).build_on_meta()
+        return self._normalised(self._loader(download).untrained(None)).build_on_meta()
 
     def factory(self, classes: int, *, download: bool) -> ModelFactory:
         """Return the factory of the model before training. With 0 classes it has no head, and gives its features."""
@@ -73,11 +117,11 @@ class ModelSpec(Options):
 
     def trained(self, *, download: bool) -> TrainedModel:
         """Return the classifier as its owner uses it, with its own head, labels and preprocessing."""
-        if self.input_size:
-            raise BadValue(("input_size",), "a trained model keeps its own preprocessing. Remove it.")
         if not self.pretrained and "pretrained" in self.model_fields_set:
             raise BadValue(("pretrained",), "a model without weights has nothing to forget. Remove it.")
         model = self._loader(download).trained(download)
+        if self.weights not in (None, "plain") and not model.weight_sets:
+            raise BadValue(("weights",), "this model has only one set of weights. Remove it.")
         return replace(model, factory=self._normalised(model.factory))
 
     def _loader(self, download: bool) -> ModelLoader:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args
 
-from lethe_ray.data.arrays import Integers
+from lethe_ray.data.arrays import Integers, Size
+from lethe_ray.data.files import DRY_RUN_FILES
 from lethe_ray.data.spec import Dataset, DataSpec, Selection
-from lethe_ray.errors import BadValue, show, suggest, under
+from lethe_ray.errors import BadValue, NotReadYet, show, suggest, under
 from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.evaluation.registry import describe_metrics
 from lethe_ray.lazy import Tensor, nn
@@ -17,8 +18,6 @@ from lethe_ray.methods.one_shot.base import DataName, OneShotMethod, RequestKind
 from lethe_ray.options import MethodOptions, Options
 from lethe_ray.storage.records import Curves, Direction, Grid, Metric, Metrics, Precision, ReferenceRoles, Split, Status
 from lethe_ray.storage.references import ReferenceCache
-from lethe_ray.errors import NotReadYet
-from lethe_ray.data.files import DRY_RUN_FILES
 
 if TYPE_CHECKING:
     from lethe_ray.models.classifier import Classifier
@@ -150,6 +149,8 @@ class InputCache:
     notes: list[str] = field(default_factory=list)
     skim: bool = False
     """Whether to leave most files of a large data set unopened, as a dry run does when it has no results to match."""
+    infer: bool = True
+    """Whether to try other conventions on a user's model. Results of format 1 may stem from its defaults alone."""
     _opened: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     def cached(self, make: Callable[[], T], *key: object) -> T:
@@ -261,9 +262,18 @@ class UnlearningSpec(ScenarioSpec):
     def request(self, inputs: InputCache) -> Request | None:
         """Return the facts that methods are checked against, or `None` if the data is not there yet."""
 
+    @abstractmethod
+    def image_size(self, inputs: InputCache) -> Size | None:
+        """Return the height and width that the images share, if they do."""
+
+    def sized_model(self, inputs: InputCache) -> ModelSpec:
+        needs_size = self.model.is_function and not self.model.size
+        return self.model.for_images(self.image_size(inputs)) if needs_size else self.model
+
     def meta_model(self, inputs: InputCache) -> Classifier:
+        model = self.sized_model(inputs)
         with under("model"):
-            return inputs.cached(lambda: self.model.meta_model(download=inputs.download), repr(self.model))
+            return inputs.cached(lambda: model.meta_model(download=inputs.download), repr(model), model.image_size)
 
     def method_check(self, inputs: InputCache) -> Callable[[Options], str | None]:
         model, request = self.meta_model(inputs), self.request(inputs)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -24,7 +23,7 @@ from lethe_ray.data.names import Names
 from lethe_ray.data.spec import Selection
 from lethe_ray.data.tasks import Tasks
 from lethe_ray.errors import BadValue, counted, listed, under
-from lethe_ray.options import InputPath, Integer, Number, Options
+from lethe_ray.options import Integer, Number
 from lethe_ray.storage.records import FORMAT_VERSION
 from lethe_ray.training.seeds import derive_seed
 
@@ -98,7 +97,9 @@ class Partition:
     requests: int = 1
 
     @classmethod
-    def of(cls, selection: Selection, forget: ForgetSpec, notes: list[str], other_lists: Sequence[ListSpec] = ()) -> Self:
+    def of(
+        cls, selection: Selection, forget: ForgetSpec, notes: list[str], other_lists: Sequence[ListSpec] = ()
+    ) -> Self:
         """Divide the images. Those on `other_lists` are trained on too, so that every list shares one Original."""
         labels, validation = selection.train_labels, validation_rows(selection.train_labels)
         names, fixed, candidates = Names(selection.train_ids) if forget.file or other_lists else None, None, None

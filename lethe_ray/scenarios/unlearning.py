@@ -114,7 +114,7 @@ class UnlearningScenario(Scenario):
             if any(isinstance(one, Tensor) and one._version for one in (forget.pool, forget.pool_labels)):
                 runtime.cache.slots.clear()
                 raise TypeError("unlearn wrote to the pool of images or labels, which other trials share. Use a copy.")
-        caveats, grids = [UNCHANGED] * (weights == before) + self._caveats(metrics, split), {}
+        caveats, grids = [UNCHANGED] * (weights == before) + self._caveats(metrics, logits, bench), {}
         if history:
             metrics[CAME_BACK], grids[BY_REQUEST] = came_back(history), grid_of(history)
         return Outcome("ok", metrics, context.curves, weights=lambda: weights, grids=grids, caveats=caveats)
@@ -193,7 +193,7 @@ class UnlearningScenario(Scenario):
 
         return self.own_metrics.compute(lambda: Run(model, bench.parts, bench.seed, bench.split))
 
-    def _caveats(self, metrics: Metrics, split: Split) -> list[str]:
+    def _caveats(self, metrics: Metrics, logits: Logits, bench: Bench) -> list[str]:
         return []
 
     def _as_exported(self, weights: bytes) -> bytes:

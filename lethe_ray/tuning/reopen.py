@@ -1,6 +1,7 @@
 """Opens one scenario of a finished sweep again, with its data, its reference models and its winners."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -99,19 +100,29 @@ class LoadedScenario:
 
 
 def _scenario(entry: ScenarioEntry, manifest: Manifest, folder: SweepFolder) -> Scenario:
+    if entry.settings.get("from_python"):
+        raise InputError("its model and images came from Python and are not stored, so they cannot be opened again.")
+    inputs = InputCache(download=True)
+    with suppress(InputError):  # the second attempt raises it again, unless only the inference was the cause
+        if (scenario := _prepared(entry, manifest, folder, inputs)).key == entry.key:
+            return scenario
+    inputs.infer = False
+    if (scenario := _prepared(entry, manifest, folder, inputs)).key != entry.key:
+        raise InputError("the sweep's data or starting weights have changed since it ran. Run it again first.")
+    return scenario
+
+
+def _prepared(entry: ScenarioEntry, manifest: Manifest, folder: SweepFolder, inputs: InputCache) -> Scenario:
     try:
         with under("scenario"):
             spec = SCENARIO_TYPES[entry.settings["type"]].parse(entry.settings)
-            scenario = map_paths(spec, partial(_followed, folder)).prepare(InputCache(download=True))
+            scenario = map_paths(spec, partial(_followed, folder)).prepare(inputs)
     except BadValue as error:
         advice = "If they have moved, move the results with them, or run the sweep again with their new paths."
         raise InputError(f"the sweep's inputs cannot be opened again: {error} {advice}") from error
     if manifest.own_metrics:
         scenario = scenario.with_metrics(OwnMetrics(), manifest.own_metrics)
-    scenario = scenario.in_precision(entry.precision) if entry.precision else scenario
-    if scenario.key != entry.key:
-        raise InputError("the sweep's data or starting weights have changed since it ran. Run it again first.")
-    return scenario
+    return scenario.in_precision(entry.precision) if entry.precision else scenario
 
 
 def _followed(folder: SweepFolder, key: object, kind: object, path: str) -> str:

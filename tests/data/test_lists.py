@@ -7,8 +7,8 @@ import unicodedata
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-
 from lethe_ray.data.lists import readings
+
 from lethe_ray.data.matching import Names
 
 FILES = ["train/cat/1.png", "train/dog/1.png", "train/dog/caf\u00e9, 2.JPG", "train/dog/3.png", "val/cat/4.png"]

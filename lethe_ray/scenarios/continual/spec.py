@@ -101,8 +101,7 @@ class ContinualSpec(ScenarioSpec):
         from lethe_ray.scenarios.continual.scenario import Continual
 
         selection, partition = inputs.selection(self.data), self._partition(inputs)
-        with under("data"):
-            dataset = selection.decoded
+        dataset = inputs.decoded(selection)
         names = dataset.class_names
         if suppressed := self._tasks(names).suppressed:
             inputs.notes.append(f"suppressed at the end: {', '.join(class_title(one, names) for one in suppressed)}.")

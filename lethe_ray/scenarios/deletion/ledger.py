@@ -2,9 +2,9 @@
 
 import hashlib
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from lethe_ray.data.matching import Parts, folded, folders_of, parts_of_path
+from lethe_ray.data.names import Parts, folded, folders_of, parts_of_path
 from lethe_ray.errors import BadValue, CorruptFileError
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.storage import Folder
@@ -35,11 +35,13 @@ class Ledger(VersionedModel):
     forgotten_classes: list[str] = []
     """The classes of which no image is retained."""
     files: list[Forgotten] = []
+    options: dict[str, Any] = {}
+    """The keys of `scenario.model` that say how images are prepared, where they are not the model's defaults."""
 
     @classmethod
-    def beside(cls, folder: Path) -> Self:
+    def beside(cls, folder: Path | None) -> Self:
         try:
-            return cls.load(Folder(str(folder)), LEDGER)
+            return cls.load(Folder(str(folder)), LEDGER) if folder else cls()
         except FileNotFoundError:
             return cls()
         except CorruptFileError as error:
@@ -57,7 +59,7 @@ class Earlier:
 
     def has(self, path: str, sha256: str) -> bool:
         """Return whether a deleted file had this content or this path."""
-        return sha256 in self._contents or _endings(parts_of_path(path))[0] in self._paths
+        return sha256 in self._contents or (bool(self._paths) and _endings(parts_of_path(path))[0] in self._paths)
 
     def knows(self, entry: Parts) -> bool:
         """Return whether an entry of a deletion list names a deleted file, or a folder that held one."""

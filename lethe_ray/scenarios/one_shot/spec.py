@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
+from lethe_ray.data.arrays import Size
+from lethe_ray.data.matching import ListSpec
 from lethe_ray.data.spec import DataSpec
-from lethe_ray.errors import NotThereYet, under
+from lethe_ray.errors import BadValue, NotThereYet, under
 from lethe_ray.evaluation.one_shot import CAME_BACK, ORIGINAL, RELEARNED, RETRAIN, RETRAIN_AGAIN, SEQUENCE
 from lethe_ray.models.spec import ModelSpec, check_channels
-from lethe_ray.options import Count, InputPath, Seed
+from lethe_ray.options import Count, Seed
 from lethe_ray.scenarios.base import InputCache, Request, UnlearningSpec
 from lethe_ray.scenarios.partition import ForgetSpec, Partition
 from lethe_ray.storage import hash_array
 from lethe_ray.storage.records import Metric, ReferenceRoles
 from lethe_ray.training.recipe import Recipe
-from lethe_ray.data.matching import ListSpec
 
 if TYPE_CHECKING:
     from lethe_ray.scenarios.one_shot.scenario import OneShot
@@ -63,6 +67,14 @@ class OneShotSpec(UnlearningSpec):
             return None
         return Request(partition.whole_classes, len(partition.judged_validation), knows_start=True)
 
+    def image_size(self, inputs: InputCache) -> Size | None:
+        with suppress(NotThereYet, ValueError):  # the checks of the data report their own problems
+            source = inputs.selection(self.data).source
+            inputs.check_readable(source.files)
+            height, width = source.train.read(np.arange(1)).shape[2:]
+            return height, width
+        return None
+
     def check(self, inputs: InputCache) -> None:
         self.partition(inputs)
 
@@ -73,11 +85,13 @@ class OneShotSpec(UnlearningSpec):
         selection, partition = inputs.selection(self.data), self.partition(inputs)
         shape = self.meta_model(inputs).input_shape
         classes, size = len(selection.source.class_names), shape[1:]
-        channels = inputs.channels(selection)
+        channels, model = inputs.channels(selection), self.sized_model(inputs)
+        if model.is_function and not (model.size or model.image_size):
+            raise BadValue(("model", "input_size"), "is missing, and the images differ in size. Add it.")
         with under("model"):
             check_channels(channels, shape[0])
-            build = partial(self.model.factory, classes, download=inputs.download)
-            factory = inputs.cached(build, repr(self.model), classes)
+            build = partial(model.factory, classes, download=inputs.download)
+            factory = inputs.cached(build, repr(model), size, classes)
         dataset = inputs.decoded(inputs.cached(lambda: selection.for_model(size), repr(self.data), size))
         if self.forget.pick:
             score = partial(held_out_margins, dataset.train, partition.trained, factory)
