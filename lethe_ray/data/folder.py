@@ -26,7 +26,7 @@ def file_source(catalog: Catalog, white: float | None) -> Source:
 
     @cache
     def examined() -> dict[str, Examined]:
-        found = examine(catalog.location, [file.path for file in train + test], problems := [])
+        found = examine(catalog.location, [file.path for file in train + test], problems := list[str]())
         if problems := problems + list(depth_problems(found, white)):
             raise BadFiles(problems)
         return found

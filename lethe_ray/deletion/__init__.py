@@ -1,1 +1,1 @@
-"""`lethe-ray unlearn` and `lethe_ray.unlearn`: checks a deletion request, runs its search, and writes the model and the receipt."""
+"""A deletion request, from the command line or Python: its checks, its search, its model and its receipt."""

@@ -132,9 +132,9 @@ def _places(state_dicts: dict[Keys, Tensors], names: Collection[str]) -> list[tu
     places = [place for place, count in votes.items() if count >= 0.9 * most]
     if most < len(names) / 4:  # another layout may share next to no name
         keys = max(state_dicts, key=lambda keys: len(state_dicts[keys]))
-        shared = os.path.commonprefix([_unwrapped(name) for name in state_dicts[keys]])
+        shared = os.path.commonprefix([_unwrapped(name) for name in state_dicts[keys]])  # noqa: RUF071 (no paths)
         places = [(keys, shared[: shared.rfind(".") + 1])]
-    usual = {(key,): rank for rank, key in enumerate(_USUAL_KEYS)}
+    usual: dict[Keys, int] = {(key,): rank for rank, key in enumerate(_USUAL_KEYS)}
     return sorted(
         places, key=lambda place: (usual.get(place[0], len(usual)), not is_averaged(" ".join((*place[0], place[1]))))
     )

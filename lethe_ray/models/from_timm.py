@@ -135,7 +135,8 @@ class TimmModel:
         if getattr(logits, "ndim", None) != 2 or (classes and logits.shape[1] != classes):
             raise BadValue(("args",), "this model does not give one row of logits for each image. Choose a classifier.")
         cfg = getattr(network, "pretrained_cfg", {})
-        return ModelFactory(architecture, args, classes, tuple(shape), tuple(cfg["mean"]), tuple(cfg["std"])), network
+        normalisation, (channels, height, width) = (tuple(cfg["mean"]), tuple(cfg["std"])), shape
+        return ModelFactory(architecture, args, classes, (channels, height, width), *normalisation), network
 
     def _architecture(self) -> tuple[str, dict[str, Any]]:
         import timm

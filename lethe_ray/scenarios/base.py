@@ -280,6 +280,6 @@ class UnlearningSpec(ScenarioSpec):
 
         def check(method: Options) -> str | None:
             assert isinstance(method, OneShotMethod)
-            return " ".join(filter(None, [request and request.check(method), method.check(model)])) or None
+            return " ".join(filter(None, [request.check(method) if request else None, method.check(model)])) or None
 
         return check

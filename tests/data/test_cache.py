@@ -10,7 +10,8 @@ from lethe_ray.data.arrays import Listing
 
 
 @pytest.mark.parametrize(("limit", "count"), [("1", 3), (str(10**9), 2100)], ids=["on disk", "in memory"])
-def test_large_pixels_are_shared_by_reference_on_one_machine_and_leave_no_file(monkeypatch, limit, count):
+def test_large_pixels_are_shared_by_reference_on_one_machine_and_leave_no_file(monkeypatch, tmp_path, limit, count):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv(cache.LIMIT_VARIABLE, limit)
     source = np.random.RandomState(0).randint(256, size=(count, 90, 90), dtype=np.uint8)
     open_files = psutil.Process().num_fds()

@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 from support import continual_sweep, run_here, scenario_of, tiny_sweep
 
 from lethe_ray import InputError, load_results
-from lethe_ray.data.files import decode, survey
+from lethe_ray.data.decoding import Decoding, Header
 from lethe_ray.data.spec import DataSpec
 from lethe_ray.errors import BadValue
 
@@ -62,16 +62,13 @@ def test_each_orientation_is_pillows(tmp_path, orientation, suffix):
     path.parent.mkdir(parents=True)
     image.save(path, exif=image.getexif(), compression="tiff_lzw")
     wanted = np.asarray(ImageOps.exif_transpose(image))
-    (file,) = survey(tmp_path, tmp_path / "train", [])
-    assert file.size == wanted.shape
-    assert decode(tmp_path, [file], (1, *file.size), np.asarray)[0, 0].tolist() == wanted.tolist()
+    assert Header.of(path.read_bytes())[:2] == wanted.shape
+    assert Decoding((1, *wanted.shape), np.array)(path.read_bytes())[0].tolist() == wanted.tolist()
 
 
-def test_a_16_bit_pgm_is_scaled_and_not_cut_off(tmp_path):
-    (tmp_path / "train/a").mkdir(parents=True)
-    (tmp_path / "train/a/1.pgm").write_bytes(b"P5 2 1 65535 \x80\x00\x01\x00")
-    files = survey(tmp_path, tmp_path / "train", [])
-    assert (files[0].grey, decode(tmp_path, files, (1, 1, 2), np.asarray).ravel().tolist()) == (True, [128, 1])
+def test_a_16_bit_pgm_is_scaled_and_not_cut_off():
+    content = b"P5 2 1 65535 \x80\x00\x01\x00"
+    assert (Header.of(content).grey, Decoding((1, 1, 2), np.array)(content)[0].tolist()) == (True, [[128, 1]])
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,14 @@ import unicodedata
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from lethe_ray.data.lists import readings
 
 from lethe_ray.data.matching import Names
 
 FILES = ["train/cat/1.png", "train/dog/1.png", "train/dog/caf\u00e9, 2.JPG", "train/dog/3.png", "val/cat/4.png"]
 
 
-def matched(content, files=FILES):
-    return Names(files).match(readings(content if isinstance(content, bytes) else content.encode()))
+def matched(content, files=FILES, **options):
+    return match(Names(files), read_tables(content if isinstance(content, bytes) else content.encode()), **options)
 
 
 @pytest.mark.parametrize(

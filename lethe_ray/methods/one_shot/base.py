@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from lethe_ray.errors import BadValue
@@ -29,10 +29,10 @@ FINE_TUNING = {"optimizer": "adamw", "schedule": "cosine", "batch_size": 64, "lr
 class OneShotMethod(MethodOptions):
     """The base class of one-shot methods. Its fields are its keys in a sweep file, and each can be searched."""
 
-    suits: ClassVar[Collection[RequestKind]] = "images", "classes"
+    suits: ClassVar[Sequence[RequestKind]] = "images", "classes"
     """The requests that it was made for: single images, whole classes or both. A sweep warns about others."""
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         """Return what it uses with these options. A scenario that lacks any of it refuses the method.
 
         With `unseen`, it gets half of the validation images, and its trials are judged on the other half.

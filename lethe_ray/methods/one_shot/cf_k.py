@@ -5,7 +5,7 @@ The frozen layers keep their batch norm statistics too. They learned from forget
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.errors import counted
 from lethe_ray.lazy import Tensor
@@ -31,7 +31,7 @@ class CatastrophicForgetting(OneShotMethod, Recipe):
 
     k: Count = 1
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("retain",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

@@ -6,7 +6,7 @@ unknown, they are drawn at random. Despite its name it is not exact, since the f
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.methods.lazy import (
     Classifier,
@@ -25,7 +25,7 @@ class ExactUnlearningOfLastBlocks(OneShotMethod, Recipe):
 
     k: Count = 1
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("retain",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
 from lethe_ray.methods.one_shot.base import FINE_TUNING, DataName, OneShotMethod
@@ -13,7 +13,7 @@ class FineTune(OneShotMethod, Recipe):
     data_parallel = True
     default_search = FINE_TUNING
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("retain",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:

@@ -5,7 +5,7 @@ LetheViT's appendix A.1 has 5 epochs and an lr from 1e-7 to 1e-5. Momentum and w
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.methods.lazy import Classifier, Context, ImageSet, fit_images
 from lethe_ray.methods.one_shot.base import DataName, OneShotMethod, ascent, log_range
@@ -20,7 +20,7 @@ class GradientAscent(OneShotMethod, Recipe):
     lr: Positive = 1e-6
     epochs: Count = 5
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("forget",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:

@@ -6,7 +6,7 @@ As in its authors' code, biases and norms are penalised too, and nothing is prun
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import model_validator
@@ -28,7 +28,7 @@ class L1Sparse(OneShotMethod, Recipe):
     plain_epochs: Whole = 0
     """The number of epochs at the end that have no penalty."""
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("retain",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: Context) -> None:

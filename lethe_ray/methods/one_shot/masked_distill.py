@@ -7,7 +7,7 @@ when whole classes go, we mask all of them. Batch norm is frozen, since a batch 
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.lazy import Tensor, torch
 from lethe_ray.methods.lazy import (
@@ -30,7 +30,7 @@ class MaskedDistillation(OneShotMethod, Recipe):
 
     weight_decay: NonNegative = 0.0
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("forget",)
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

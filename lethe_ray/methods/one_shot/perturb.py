@@ -13,7 +13,7 @@ by layer to a transformer's linear layers too. Redrawn weights come from the mod
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Literal
 
 from lethe_ray.lazy import Tensor, torch
@@ -42,7 +42,7 @@ class Perturb(OneShotMethod, Recipe):
     kind: Damage = "noise"
     strength: Portion = 0.3
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         more: dict[Damage, list[DataName]] = {"small_gradients": ["forget"], "rewind": ["start"]}
         return "retain", *more.get(self.kind, [])
 

@@ -11,7 +11,7 @@ or batch norm equals its teacher at first, so its first pass over forget has no 
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -49,7 +49,7 @@ class Scrub(OneShotMethod, Recipe):
     gamma: NonNegative = 0.99
     rewind: bool = True
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return ("forget", "retain", "unseen") if self.rewind else ("forget", "retain")
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

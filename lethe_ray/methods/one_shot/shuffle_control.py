@@ -7,7 +7,7 @@ model gets right. A method that is no nearer to Retrain than this, image by imag
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import (
@@ -37,7 +37,7 @@ class ShuffleControl(OneShotMethod, Recipe):
     repeats: Count = 3
     """How often an epoch shows each forget image."""
 
-    def data_needed(self) -> Collection[DataName]:
+    def data_needed(self) -> Sequence[DataName]:
         return "forget", "retain", "unseen"
 
     def unlearn(self, model: Classifier, forget: ImageSet, retain: ImageSet, context: OneShotContext) -> None:

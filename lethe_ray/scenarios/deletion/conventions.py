@@ -207,7 +207,7 @@ class Finding:
             ties = dict.fromkeys(self._value(one, field) for one in self.rivals[field][:2])
             ties.pop(self._value(self.convention, field), None)
             tie = f"; {' or '.join(ties)} fits about as well" if ties else ""
-            return f"found: it fits the training images best, with {race.accuracy(self.convention):.0%} right{against}{tie}"
+            return f"found on the training images: {race.accuracy(self.convention):.0%} right{against}{tie}"
         if candidates.is_given(field):
             return "given"
         if candidates.model.configured and field in ("size", "framing", "normalisation"):

@@ -43,7 +43,7 @@ class Proof:
         orders: Orders,
         weak: Collection[str],
     ) -> "Proof":
-        """Choose among the conventions and the orders of classes. Raise `InputError` unless one of each clearly fits."""
+        """Choose among the conventions and the orders of classes. Raise `InputError` unless one of each fits."""
         labels = {source: class_numbers(files, order) for source, order in orders.items()}
         rows = np.random.RandomState(0).permutation(len(files))
         race = Race(prober, rows, list(labels.values()), candidates.rarity, candidates.handicap)

@@ -141,7 +141,7 @@ class Race:
         return float((self.prober.predict(first, rows) != self.prober.predict(second, rows)).mean())
 
     def _scores(self, convention: Convention, count: int) -> Tensor:
-        """Return a smooth stand-in for being right, from -1 to 1. Unlike the loss, it ignores the scale of the logits."""
+        """Return a smooth stand-in for being right, from -1 to 1. Unlike the loss, it ignores the logits' scale."""
         rows = self.rows[:count]
         logits = self.prober.logits(convention, rows).double()
         targets = [torch.tensor(labels[rows])[:, None] for labels in self.labels]

@@ -226,7 +226,7 @@ class DeletionSpec(RequestSpec):
         except InputError:
             raise
         except BadFiles as error:
-            advice = "\nIf the model has other names for the folders, list the folders with --classes, or in scenario.labels."
+            advice = "\nIf the model has other names for the folders, list those with --classes or scenario.labels."
             raise InputError(f"{self.data.address}: {error}{advice * isinstance(error, UnknownClasses)}") from error
         except MemoryError as error:
             raise BadValue(("data", self.data.key), "does not fit in the free memory.") from error

@@ -83,8 +83,7 @@ class Survey:
             paths = list(dict.fromkeys(_sample(paths, _SKIMMED) + sorted(listed)))
         examined = examine(catalog.location, paths, unusable := list[str](), MOST_PIXELS)
         # A manifest may still have the rows of files that were deleted after an earlier request.
-        failed = zip((path for path in paths if path not in examined), unusable, strict=True)
-        problems = {path: problem for path, problem in failed}
+        problems = dict(zip((path for path in paths if path not in examined), unusable, strict=True))
         if deleted := {path for path in problems if earlier.has(path, "")}:
             parts = [[file for file in part if file.path not in deleted] for part in parts]
         found = [f"{Path(forget.file or '').name}: {problem}" for problem in matches.problems]
@@ -112,11 +111,12 @@ def _sample(paths: list[str], count: int) -> list[str]:
 
 def _rows(catalog: Catalog, paths: list[str], forget: ListSpec) -> Matches:
     """Return the images that have a row of the manifest with these values."""
-    assert catalog.manifest and forget.where
+    assert catalog.manifest
     found = Matches()
     try:
-        chosen = {manifest_path(path) for path in select(catalog.manifest, forget.where, found.notes).cells("path")}
+        table = select(catalog.manifest, forget.where or {}, found.notes)
     except ValueError as error:
         raise BadValue((), f"in the manifest, {error}.") from error
+    chosen = set(map(manifest_path, table.cells("path")))
     found.rows.update(row for row, path in enumerate(paths) if path in chosen)
     return found
