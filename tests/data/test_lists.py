@@ -8,7 +8,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from lethe_ray.data.matching import Names
+from lethe_ray.data.matching import match
+from lethe_ray.data.names import Names
+from lethe_ray.data.tables import read_tables
 
 FILES = ["train/cat/1.png", "train/dog/1.png", "train/dog/caf\u00e9, 2.JPG", "train/dog/3.png", "val/cat/4.png"]
 

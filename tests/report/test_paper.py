@@ -8,7 +8,8 @@ from markdown_it import MarkdownIt
 from scipy.stats import ttest_rel
 
 from lethe_ray.report import efficiency as figure_4
-from lethe_ray.report.paper import latex, latex_text, markdown, markdown_text, paper_tables
+from lethe_ray.report.latex import latex, latex_text
+from lethe_ray.report.paper import markdown, markdown_text, paper_tables
 from lethe_ray.report.ranking import Difference
 from lethe_ray.report.tables import summary_rows
 

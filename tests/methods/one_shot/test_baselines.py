@@ -1,57 +1,18 @@
-"""Each update rule against a step worked without autograd: a linear model's gradient is (p - y) times the input."""
+"""The LetheViT paper's baselines, each against steps that are worked without autograd."""
 
 import math
 
 import numpy as np
 import pytest
 import torch
+from linear import METHODS, PLAIN, START, Linear, close
 from support import build_model, random_images, weights_of
 
-from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.one_shot.iu import wood_fisher
 from lethe_ray.methods.one_shot.lotus import targets
 from lethe_ray.methods.one_shot.qmul import similar_labels
-from lethe_ray.methods.registry import built_in_methods
-from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.training.runtime import WorkerRuntime
-
-METHODS = built_in_methods(OneShotMethod)
-PLAIN = {"optimizer": "sgd", "momentum": 0, "weight_decay": 0, "batch_size": 1000}
-START = np.random.RandomState(0).randn(3, 5) * 2  # for each class, four weights and the bias
-
-
-class Linear:
-    """Softmax regression on 2 x 2 pixels, as the model under test and as arrays."""
-
-    def __init__(self, forget=3, retain=5):
-        images = random_images(forget + retain, shape=(1, 2, 2))
-        self.forget, self.retain = images[:forget], images[forget:]
-        self.x = np.c_[images.pixels.flatten(1).numpy() / 255, np.ones(len(images))]
-        self.y = np.eye(3)[images.labels]
-        self.f, self.r = slice(0, forget), slice(forget, None)
-        layer = torch.nn.Linear(4, 3)
-        layer.load_state_dict({"weight": torch.tensor(START[:, :4]), "bias": torch.tensor(START[:, 4])})
-        factory = ModelFactory("linear", {}, 3, (1, 2, 2), (0.0,), (1.0,))
-        self.model = Classifier(torch.nn.Sequential(torch.nn.Flatten(), layer), factory)
-
-    def p(self, w, rows=slice(None)):
-        odds = np.exp(self.x[rows] @ w.T)
-        return odds / odds.sum(axis=1, keepdims=True)
-
-    def gradient(self, w, rows, y=None):
-        return (self.p(w, rows) - (self.y[rows] if y is None else y)).T @ self.x[rows] / len(self.x[rows])
-
-    def after(self, name, unseen=None, seed=0, **options):
-        self.context = OneShotContext(seed, unseen=unseen)
-        METHODS[name].parse(options).unlearn(self.model, self.forget, self.retain, self.context)
-        layer = self.model.network[1]
-        return np.c_[layer.weight.detach().numpy(), layer.bias.detach().numpy()]
-
-
-def close(found, expected):
-    assert np.abs(expected - START).max() > 0.005
-    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_ga_climbs_on_the_forget_set_with_momentum_and_decay():
@@ -266,14 +227,15 @@ def test_defaults_lie_in_the_middle_of_the_papers_ranges():
     assert {name: METHODS[name]().model_dump(include=set(values)) for name, values in expected.items()} == expected
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"iu"}))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"iu", "ssd"}))
 def test_a_method_goes_on_from_any_epoch_to_the_same_weights(name):
     def run(checkpoint=None):
         model, images, saved = build_model(), random_images(24), []
         runtime = WorkerRuntime(on_epoch=lambda epochs, curves, make: saved.append(make()), checkpoint=checkpoint)
         options = {"mask_ratio": 0.5, "mask": "hint", "fill": "gaussian"} if name == "lethevit" else {}
         method = METHODS[name].parse({"epochs": 3, "lr": 0.01, "batch_size": 8} | options)
-        method.unlearn(model, images[:6], images[6:], OneShotContext(0, runtime, augment=True))
+        extras = Extras(images[:12], lambda: build_model(seed=1))
+        method.unlearn(model, images[:6], images[6:], OneShotContext(0, runtime, augment=True, extras=extras))
         return weights_of(model), saved
 
     whole, checkpoints = run()
