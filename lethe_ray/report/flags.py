@@ -55,6 +55,8 @@ def _by_image(methods: Sequence[SummaryRow], retrain: SummaryRow, control: Summa
             f"is caught by its {IMAGE_GAP}" if bar > _CAUGHT * floor else f"is not caught here, with an {IMAGE_GAP}"
         )
         sentences.append(f"{control.method}, which only games the averages, {caught} of {bar:.2f}.")
+    elif bar <= _CAUGHT * floor:
+        sentences.append(f"Breaking images at random scores {bar:.2f}, so {IMAGE_GAP} tells little here.")
     limit = min(bar, floor + _NEAR_CONTROL * (bar - floor))
     gaps = {row.method: row.means[IMAGE_GAP] for row in methods if IMAGE_GAP in row.means}
     if flagged := {name: f"{gap:.2f}" for name, gap in gaps.items() if gap >= limit}:

@@ -122,3 +122,72 @@ def test_mixed_sizes_need_a_model_with_an_input_size(instances):
     sweep = continual_sweep("unused", f"scenario.data={{folder: {instances}}}", "scenario.tasks=[{learn: [0, 1]}]")
     with pytest.raises(InputError, match="its images differ in size"):
         scenario_of(sweep)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    for name in ("train/a/1.png", "train/b/2.png", "val/a/3.png"):
+        put(tmp_path / "images", name, mode="L")
+    return tmp_path / "images"
+
+
+def test_linked_folders_count_and_a_loop_or_a_dead_link_is_named(pair):
+    put(pair.parent, "elsewhere/4.png", mode="L")
+    for name, target in {"more": "../../../elsewhere", "loop": ".", "dead": "absent"}.items():
+        (pair / "train/b" / name).symlink_to(target)
+    selection = DataSpec(folder=str(pair)).open(download=False)
+    assert selection.train_ids == ["train/a/1.png", "train/b/2.png", "train/b/more/4.png"]
+    assert [note.split()[2] for note in selection.source.notes] == ["train/b/dead", "train/b/loop"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "depth"), [(np.uint16, 4095, "16-bit"), (np.int32, 4095, "32-bit"), (np.float32, 1, "floating")]
+)
+def test_a_deep_tiff_is_refused_by_its_depth_until_white_is_given(pair, dtype, white, depth):
+    (pair / "train/a/1.png").unlink()
+    Image.fromarray((np.tile([0, 0.2, 1], (4, 2)) * white).astype(dtype)).save(pair / "train/a/1.tif")
+    with pytest.raises(BadValue, match=f"train/a/1.tif, have {depth}.*white={white}"):
+        opened(pair)
+    data = DataSpec(folder=str(pair), white=white).open(download=False).decoded
+    assert data.train.pixels[0, 0, 0, :3].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_truncated_file_is_named_and_read_as_pillow_reads_it_when_told_to(pair, monkeypatch, suffix):
+    path = pair / f"train/a/0.{suffix}"
+    Image.fromarray(np.random.RandomState(0).randint(256, size=(64, 64), dtype=np.uint8)).save(path)
+    path.write_bytes(path.read_bytes()[:-900])
+    selection = DataSpec(folder=str(pair)).open(download=False).for_model((64, 64))
+    pixels = selection.decoded.train.pixels[0, 0]
+    assert selection.source.notes[0].endswith(f"used as far as they can be read: train/a/0.{suffix}.")
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    with Image.open(path) as image:
+        assert np.array_equal(pixels, image)
+
+
+@pytest.mark.parametrize("rearranged", [False, True])
+@pytest.mark.parametrize(
+    "source", [lambda root: {"folder": root}, lambda root: {"name": "tiny_imagenet", "root": root}]
+)
+def test_tiny_imagenet_has_the_same_labels_as_it_comes_and_rearranged(tmp_path, source, rearranged):
+    for number, name in enumerate(["n2", "n1"]):
+        put(tmp_path, f"train/{name}/images/{name}_0.JPEG", size=(64, 64), format="JPEG")
+        folder = name if rearranged else "images"
+        put(tmp_path, f"val/{folder}/val_{number}.JPEG", (200 * number,) * 3, size=(64, 64), format="JPEG")
+    put(tmp_path, "test/images/test_0.JPEG", size=(64, 64), format="JPEG")
+    (tmp_path / "wnids.txt").write_text("n2\nn1\n")
+    (tmp_path / "val/val_annotations.txt").write_text("val_0.JPEG\tn2\t0\nval_1.JPEG\tn1\t0\n")
+    data = DataSpec(**source(str(tmp_path))).open(download=False).decoded
+    names = [data.class_names[label] for label in data.test.labels]
+    assert dict(zip(names, data.test.pixels[:, 0, 0, 0].tolist(), strict=True)) == {"n2": 0, "n1": 200}
+
+
+def test_a_class_number_that_is_another_folders_name_is_refused(tmp_path):
+    for name in range(12):
+        for number in range(5):
+            put(tmp_path, f"{name}/{number}.png", name, mode="L")
+    data = f"scenario.data={{folder: {tmp_path}}}"
+    with pytest.raises(InputError, match='could mean the class named "2", or class number 2, which is "10"'):
+        scenario_of(tiny_sweep("unused", data, "scenario.forget={classes: [2]}"))
+    found = scenario_of(tiny_sweep("unused", data, "scenario.forget={classes: ['2', 1]}"))
+    assert {found.dataset.train.ids[row].split("/")[0] for row in found.partition.forget(0)} == {"1", "2"}

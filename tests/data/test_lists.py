@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 
+import openpyxl
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -31,6 +32,7 @@ def matched(content, files=FILES, **options):
         "sep=;\nwho;image\nA;cat/1.png\nB;caf\u00e9, 2.JPG\n".encode("cp1252"),
         "# from /srv/train/dog\n# /srv/train/dog/3.png\ncat/1.png\ncaf\u00e9, 2.JPG",
         '# export\nid,path\n#7,cat/1.png\n# 8,dog/3.png\n#9,"caf\u00e9, 2.JPG"',
+        'Export,May 2026\n\nid,File/Path\n7,cat/1.png\n8,"caf\u00e9, 2.JPG"',
         "cat/1.png\t0\ndog/caf\u00e9, 2.JPG\t1",
         json.dumps(["cat/1.png", "caf\u00e9, 2.JPG"]),
         json.dumps({"ticket": 7, "rows": [{"n": "1.png", "path": FILES[0]}, {"n": FILES[2][10:], "path": FILES[2]}]}),
@@ -55,13 +57,13 @@ def test_a_folder_stands_for_all_of_its_images_but_a_bare_class_name_does_not():
         ("9.png\n3.png\nbird/3.png", ["9.png matches no image", "bird/3.png matches no image"]),
         ("img_7\n3.png", ["img_7 matches no image"]),
         ("1.png", ["1.png matches 2 files (train/cat/1.png, train/dog/1.png). Give its path"]),
-        ("path,why\n3.png,a\n,b\n4.png,c", ["column 1 has a blank"]),
+        ("path,why\n3.png,a\n,b\n4.png,c", ["the column path has a blank"]),
         *(
             (line, [f"{line} has several names. Give each a line of its own"])
             for line in ("./train/dog/9.png ./train/dog/3.png", "/x/train/cat /x/train/dog")
         ),
         ("#/x/train/dog/3.png", ["#/x/train/dog/3.png matches no image"]),
-        ("Export,May\nid,path\n7,3.png", ["path matches no image. If it is the header, remove the rows above it"]),
+        ("path,action\nx/9.png,delete\nx/8.png,delete", ["x/9.png matches no image", "x/8.png matches no image"]),
         ("\n \n", ["the list is empty"]),
         ("path\n", ["the list is empty"]),
         ("[]", ["the list is empty"]),
@@ -95,6 +97,51 @@ def test_two_columns_with_different_images_are_not_guessed_between(content):
 def test_a_damaged_file_is_called_so(content, cause):
     with pytest.raises(ValueError, match=cause):
         matched(content)
+
+
+@pytest.mark.parametrize("name", ["3", "img_21", "3.jpg"])
+def test_a_folder_beside_a_name_is_not_taken_for_all_of_its_images(name):
+    content = f"folder,file,status\ntrain/dog,{name},delete\n"
+    assert (matched(content).rows, bool(matched(content).problems)) == (set(), True)
+    found = matched(content, column="folder")
+    assert (found.rows, found.notes[-1]) == ({1, 2, 3}, "the list names whole folders: train/dog (3 images).")
+
+
+@pytest.mark.parametrize(
+    ("header", "yes", "no"), [("status", "delete", "keep"), ("x", "Y", "N"), ("erase", "1", "0"), ("forget", "x", "")]
+)
+def test_rows_that_may_not_be_meant_are_refused_until_an_option_selects_the_others(header, yes, no):
+    content = f"path,{header}\ncat/1.png,{yes}\n3.png,{no}\n4.png,{no}\n"
+    assert f"the column {header} has " in matched(content).problems[0]
+    found = matched(content, where={header.upper(): [yes]})
+    assert (found.rows, found.notes[-1]) == ({0}, "the list is read from the column path.")
+
+
+def test_a_column_is_named_by_its_header_or_its_number():
+    content = "old,new\n3.png,4.png"
+    assert [matched(content, column=name).rows for name in ("old", "NEW", "2")] == [{3}, {4}, {4}]
+    with pytest.raises(ValueError, match="needs a header with path, and has old, new"):
+        matched(content, column="path")
+
+
+def test_a_workbook_is_read_unless_it_hides_rows():
+    book = openpyxl.Workbook()
+    for row in (["Deletion request"], [], ["customer", "File/Path"], [17, "cat/1.png"], [170, "3.png"]):
+        book.active.append(row)
+    book.save(content := io.BytesIO())
+    assert matched(content.getvalue()).rows == {0, 3}
+    assert matched(content.getvalue(), where={"customer": ["17"]}).rows == {0}
+    book.active.row_dimensions[5].hidden = True
+    book.save(content := io.BytesIO())
+    with pytest.raises(ValueError, match="hidden or filtered rows"):
+        matched(content.getvalue())
+
+
+@given(st.lists(st.sampled_from(["17", "17.0", " 17", "170", "017", "1", ""]), min_size=4, max_size=4))
+def test_a_filter_selects_the_rows_with_its_value_and_no_others(cells):
+    assume(wanted := {row for row, cell in zip((0, 1, 3, 4), cells, strict=True) if cell in ("17", "17.0", " 17")})
+    content = "path,who\n" + "".join(f"{FILES[row]},{cell}\n" for row, cell in zip((0, 1, 3, 4), cells, strict=True))
+    assert matched(content, where={"who": ["17"]}).rows == wanted
 
 
 def test_a_name_may_look_like_a_comment():

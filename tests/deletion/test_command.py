@@ -104,6 +104,9 @@ def in_another_order(root):
         (lambda root: None, ["--out={}/images/out"], "overlaps"),
         (lambda root: None, ["--out={}"], "overlaps"),
         (lambda root: (root / "mine/model").mkdir(parents=True), ["--out={}/mine"], "already has a model of its own"),
+        (lambda root: None, ["--input-size=big"], "--input-size big: "),
+        (lambda root: None, ["--classes=one,zero,two,<b>three,four"], "it calls the images of 'one' 'zero'"),
+        (lambda root: None, ["--forget-where=who"], "write it as COLUMN=VALUE"),
         (lambda root: None, ["--max-accuracy-drop=nan"], "use points from 0 to 100"),
         (lambda root: None, ["--set", "methods.ft.lrr=1"], "Did you mean 'lr'"),
         (lambda root: None, ["--set", "storage=x"], "unlearn relies on it"),
@@ -116,3 +119,18 @@ def test_bad_input_is_exit_2_and_nothing_is_written(tmp_path, capsys, spoil, mor
     assert main(arguments(tmp_path, *(one.format(tmp_path) for one in more))) == 2
     assert cause in capsys.readouterr().err
     assert checksums(tmp_path) == before
+
+
+def test_results_that_move_with_their_inputs_can_be_audited(tmp_path):
+    make_request(tmp_path / "a")
+    local = "--set", "resources.runner=local"
+    assert main(arguments(tmp_path / "a", "--max-accuracy-drop", "20", *ONLY_FT, *local)) == 0
+    out = (tmp_path / "a").rename(tmp_path / "b") / "out"
+    assert main(["audit", str(out), "--relearn-epochs", "0"]) == 0
+    table = pd.read_csv(out / "search/audit/audit.csv").set_index("model")
+    assert table.forget_acc["ft"] == pytest.approx(
+        json.loads((out / "receipt.json").read_text())["after"]["forget_acc"]
+    )
+    assert table.verdict["original"] == "remembers"
+    Image.new("L", (8, 8)).save(tmp_path / "b/images" / path_of(99))
+    assert main(["audit", str(out), "--relearn-epochs", "0"]) == 2

@@ -84,6 +84,25 @@ def test_a_transformers_classifier_gives_its_own_logits_and_is_written_back_unch
         torch.testing.assert_close(scores, attention[:, :, 0, -16:].mean(dim=1), atol=1e-5, rtol=0)
 
 
+OTHERS = {
+    "ResNetForImageClassification": {"embedding_size": 4, "hidden_sizes": [4, 8], "depths": [1, 1]},
+    "ConvNextV2ForImageClassification": {"num_stages": 2, "hidden_sizes": [4, 8], "depths": [1, 1]},
+    "BeitForImageClassification": VIT | {"intermediate_size": 16},
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+@torch.no_grad()
+def test_any_other_transformers_classifier_does_too(tmp_path, name):
+    network, inputs = saved_by_transformers(tmp_path, name, config=OTHERS[name])
+    found = ModelSpec(name=f"local-dir:{tmp_path}").trained(download=False)
+    torch.testing.assert_close(logits_of(found), network(inputs).logits, atol=1e-4, rtol=1e-4)
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    torch.testing.assert_close(safetensors.torch.load(repacked(found)["model.safetensors"]), stored, atol=0, rtol=0)
+    features = found.factory.build().eval().features(torch.tensor(found.transform(PHOTO))[None] / 255)
+    torch.testing.assert_close(network.classifier(features), logits_of(found))
+
+
 def received_by_cells(network, inputs):
     """The last block, shifted and padded, is made to pass on each cell's identity in place of its value."""
     block = network.swin.encoder.layers[-1].blocks[-1]
@@ -164,6 +183,7 @@ class MakesFolder:
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
+        (lambda state, folder: MakesFolder(f"{folder}/made"), "opening it could run code"),
         (lambda state, folder: state | {"x": MakesFolder(f"{folder}/made")}, "opening it could run code"),
         (lambda state, folder: {k: v for k, v in state.items() if k != "norm.bias"}, "they lack norm.bias"),
         (lambda state, folder: state | {"extra": torch.ones(1)}, "a spare 'extra'"),

@@ -47,13 +47,13 @@ def test_scrub_rewinds_to_the_last_epoch_that_is_nearest_to_the_accuracy_on_unse
     case = Linear(forget=9)
     guesses = case.p(START, case.f).argmax(axis=1)
     case.forget = case.forget.relabelled(torch.tensor(guesses))
-    history = scrub_by_hand(case, 6, 6, 0.4)
+    history = scrub_by_hand(case, 6, 6, 1.1)
     accuracies = [(case.p(w, case.f).argmax(axis=1) == guesses).mean() for w in history]
     assert accuracies[0] > accuracies[-1]
     unseen = case.retain.relabelled(torch.tensor((case.p(history[-1], case.r).argmax(axis=1) + 1 - unseen_acc) % 3))
     nearest = (max if unseen_acc else min)(accuracies)
     epoch = max(epoch for epoch, accuracy in enumerate(accuracies) if accuracy == nearest)
-    close(case.after("scrub", unseen, epochs=6, forget_epochs=6, lr=0.4, **SCRUB), history[epoch])
+    close(case.after("scrub", unseen, epochs=6, forget_epochs=6, lr=1.1, **SCRUB), history[epoch])
 
 
 def test_scrubs_target_has_the_class_mix_of_the_forget_set():
