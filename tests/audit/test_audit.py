@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 import torch
 from deletions import LABELS, PIXELS
-from support import run_here, tiny_sweep
+from support import continual_sweep, run_here, tiny_sweep
 
 from lethe_ray.cli import main
 from lethe_ray.evaluation import lira
 
+TABLES = {"audit/audit.csv": "model", "summary.csv": "method"}
 HIDING = """
 from lethe_ray.methods import OneShotMethod
 
@@ -73,6 +74,7 @@ def test_the_audit_finds_the_original_and_a_method_that_only_hides_but_not_retra
     table = pd.read_csv(tmp_path / "tiny/audit/audit.csv").set_index("model")
     assert min(table.auc["original"], table.auc["'=hide"]) > 0.65
     assert table.auc["retrain"] == pytest.approx(0.5, abs=0.06)
+    assert table.verdict.to_dict() == {"original": "remembers", "retrain": "reference", "'=hide": "remembers"}
     assert table["tpr_at_0.1"]["original"] > 2 * table["tpr_at_0.1"]["retrain"]
     assert table.relearned_acc["'=hide"] > 98 > 85 > table.relearned_acc["retrain"]
     files = pd.read_csv(tmp_path / "tiny/audit/files.csv").groupby("model")
@@ -83,6 +85,28 @@ def test_the_audit_finds_the_original_and_a_method_that_only_hides_but_not_retra
     assert main(["audit", str(tmp_path / "tiny"), "--shadows", "4"]) == 0
     assert "To do" not in capsys.readouterr().err  # all that it needed was stored
     assert main(["audit", str(tmp_path / "tiny"), "--shadows", "5"]) == 2
+
+
+def test_the_probe_finds_a_class_that_only_the_head_has_lost(tmp_path, monkeypatch):
+    (tmp_path / "hiding.py").write_text(
+        HIDING.replace("*= 0.1", "*= 1") + "        model.network.head.bias.data[3] = -99"
+    )
+    monkeypatch.chdir(tmp_path)
+    settings = "scenario.forget={classes: [3]}", "methods={hide: {type: 'hiding:Hide'}}", "resources.runner=local"
+    run_here(tiny_sweep(tmp_path, *settings, "scenario.training.epochs=20"))
+    assert main(["audit", str(tmp_path / "tiny"), "--shadows", "0", "--relearn-epochs", "0"]) == 0
+    table = pd.read_csv(tmp_path / "tiny/audit/audit.csv").set_index("model")
+    assert (table.forget_acc["hide"], table.probe_acc["hide"]) == (0, table.probe_acc["original"])
+    assert table.probe_acc["hide"] > 60
+
+
+def test_a_continual_sweep_is_probed_on_its_suppressed_classes(tmp_path):
+    run_here(continual_sweep(tmp_path, "resources.runner=local"))
+    assert main(["audit", str(tmp_path / "tiny")]) == 0
+    table, summary = (pd.read_csv(tmp_path / "tiny" / name, index_col=key) for name, key in TABLES.items())
+    assert table.suppressed_acc["er"] == pytest.approx(100 * summary.suppressed_acc["er"])
+    assert table.probe_acc["er"] > 60 > 10 > table.suppressed_acc["er"]
+    assert table.verdict["joint"] == "reference"
 
 
 @pytest.mark.slow

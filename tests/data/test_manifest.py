@@ -25,7 +25,7 @@ def test_a_customers_images_are_forgotten_and_none_of_theirs_is_used_as_unseen(t
     held_out = {train.ids[row] for row in found.partition.validation} | set(found.dataset.test.ids)
     assert held_out == {path_of(row) for row in range(250, 750) if row % 10}
     sweep["scenario"]["forget"] = {"where": {"customer_id": 7}}
-    with pytest.raises(InputError, match='no row has customer_id = "7". That column has "", "17", "170"'):
+    with pytest.raises(InputError, match=r'no row has customer_id = "7"\. That column has "", "17", "170"'):
         scenario_of(sweep)
 
 

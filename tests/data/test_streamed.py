@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from deletions import PIXELS, make_request, path_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,9 +92,8 @@ def test_a_dry_run_on_many_files_opens_the_listed_ones_and_a_sample(tmp_path, mo
     monkeypatch.setattr("lethe_ray.scenarios.deletion.survey._SKIMMED", 10)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "images" / path_of(700)).write_text("damaged")
-    line = "unlearn --model model --data images --forget delete.txt --out out".split()
-    with torch.random.fork_rng():
-        assert (main([*line, "--dry-run"]), main(line)) == (0, 2)
+    line = ["unlearn", "--model=model", "--data=images", "--forget=delete.txt", "--out=out"]
+    assert (main([*line, "--dry-run"]), main(line)) == (0, 2)
     printed = capsys.readouterr()
     assert "Images: 60 forget, 190 retain, 250 validation, 250 test" in printed.out
     assert "The run checks every file" in printed.out

@@ -222,6 +222,16 @@ def test_a_finished_sweep_does_nothing_again(enter, case):
     assert not Path("epochs.log").exists()
 
 
+def test_a_finished_sweep_gains_image_gap_where_it_has_weights(enter):
+    enter("one_shot")
+    assert load_results(SWEEP).trials.image_gap.isna().all()
+    run()
+    trials = load_results(SWEEP).trials
+    has_weights = trials.trial.isna() | (trials.phase == "final")
+    assert trials.image_gap[has_weights].between(0.1, 50).all()
+    assert trials.image_gap[trials.trial.notna() & (trials.phase == "search")].isna().all()
+
+
 def test_a_one_shot_sweep_takes_another_seed(enter):
     enter("one_shot")
     (trials, summary), before = stored_tables(), finished_work()
