@@ -1,5 +1,7 @@
 import html
 import re
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -8,10 +10,13 @@ from markdown_it import MarkdownIt
 from scipy.stats import ttest_rel
 
 from lethe_ray.report import efficiency as figure_4
+from lethe_ray.report.figures import write_figures
 from lethe_ray.report.latex import latex, latex_text
 from lethe_ray.report.paper import markdown, markdown_text, paper_tables
 from lethe_ray.report.ranking import Difference
 from lethe_ray.report.tables import summary_rows
+from lethe_ray.storage import Folder
+from lethe_ray.storage.records import SweepFolder
 
 THREE = {"search": [0], "final": [1, 2, 3]}
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -103,6 +108,36 @@ def test_latex_has_a_row_for_each_line(results):
     )
     assert "\n" + r"{[}x] {*}\textbackslash{}input\{/etc/passwd\}\_ \textbar{}" in text
     assert {len(re.findall(r"(?<!\\)&", line)) for line in text.splitlines() if line.endswith(r"\\")} == {7, 1}
+
+
+@pytest.fixture
+def matrix(book):
+    for book.scenario, gaps in {"s": (2, 7), "t": (9, 3)}.items():
+        for name, gap in zip(("ft", HOSTILE), gaps, strict=True):
+            book.add(name, 0, avg_gap=gap, seconds=1)
+            book.confirm(name, gap, gap, number=0, seconds=1, image_gap=2 * gap)
+    labels = {"s": "forget=fraction 0.1", "t": "forget=file 50%_&.txt"}
+    return book.results(scenarios=[{"label": label, "key": key, "settings": {}} for key, label in labels.items()])
+
+
+def test_one_latex_table_spans_the_scenarios_and_every_table_has_a_label(matrix):
+    text = latex(matrix).decode().replace(r" $\pm$ 0.00", "")
+    assert r"ft & \textbf{2.00} & 1.00 & 4.00 & 9.00 & 1.00 & 18.00 \\" in text
+    labels = re.findall(r"\\label\{(.*)\}", text)
+    assert (labels[0], len(set(labels))) == ("tab:book-all-scenarios", text.count(r"\begin{table}"))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs and adjustbox")
+def test_the_tables_and_figures_compile(matrix, tmp_path):
+    (tmp_path / "tables.tex").write_bytes(latex(matrix))
+    write_figures(matrix, SweepFolder(Folder.at(tmp_path)))
+    next(tmp_path.glob("figures/*/front.pdf")).rename(tmp_path / "front.pdf")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+        r"\input{tables}\includegraphics{front}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-interaction=batchmode", "paper.tex"], cwd=tmp_path, check=True)
+    assert r"\newlabel{tab:book-all-scenarios}{{1}" in (tmp_path / "paper.aux").read_text()
 
 
 def test_figure_4_puts_each_winner_and_retrain_at_its_time_and_gap(results, monkeypatch):
