@@ -1,9 +1,9 @@
 """Opens one scenario of a finished sweep again, with its data, its reference models and its winners."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -15,7 +15,7 @@ from lethe_ray.errors import BadValue, CorruptFileError, InputError, suggest, un
 from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.options import map_paths
-from lethe_ray.scenarios.base import InputCache, Scenario
+from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec
 from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import Folder
 from lethe_ray.storage.records import SPLITS, Manifest, ScenarioEntry, Split, SweepFolder
@@ -116,7 +116,7 @@ def _prepared(entry: ScenarioEntry, manifest: Manifest, folder: SweepFolder, inp
     try:
         with under("scenario"):
             spec = SCENARIO_TYPES[entry.settings["type"]].parse(entry.settings)
-            scenario = map_paths(spec, partial(_followed, folder)).prepare(inputs)
+            scenario = _followed(spec, folder).prepare(inputs)
     except BadValue as error:
         advice = "If they have moved, move the results with them, or run the sweep again with their new paths."
         raise InputError(f"the sweep's inputs cannot be opened again: {error} {advice}") from error
@@ -125,14 +125,22 @@ def _prepared(entry: ScenarioEntry, manifest: Manifest, folder: SweepFolder, inp
     return scenario.in_precision(entry.precision) if entry.precision else scenario
 
 
-def _followed(folder: SweepFolder, key: object, kind: object, path: str) -> str:
-    """Return where an input is if it has moved with the results. The scenario's key then proves that it is the same."""
-    stored = Path(path)
-    if stored.exists() or not stored.is_absolute():
+def _followed(spec: ScenarioSpec, folder: SweepFolder) -> ScenarioSpec:
+    """Find the inputs that have moved with the results. The scenario's key then proves that they are the same."""
+    missing: set[Path] = set()
+
+    def note(key: object, kind: object, path: str) -> str:
+        missing.update([Path(path)] if Path(path).is_absolute() and not Path(path).exists() else [])
         return path
+
+    map_paths(spec, note)
     around = [*(Path(folder.root.location).parents if folder.root.is_local else ()), Path.cwd()]
-    endings = (Path(*stored.parts[start:]) for start in range(1, len(stored.parts)))
-    return next((str(base / end) for end in endings for base in around if (base / end).exists()), path)
+    moves: list[dict[str, str]] = []
+    for old, new in itertools.product(sorted({top for path in missing for top in (path, *path.parents)}), around):
+        places = {path: new / path.relative_to(old) for path in missing if path.is_relative_to(old)}
+        moves.append({str(path): str(place) for path, place in places.items() if place.exists()})
+    moves.sort(key=len, reverse=True)  # one name, such as `model`, may also fit a folder of the results
+    return map_paths(spec, lambda key, kind, path: next((move[path] for move in moves if path in move), path))
 
 
 def chosen(option: str, given: Sequence[str], known: list[str]) -> list[str]:

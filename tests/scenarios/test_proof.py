@@ -87,9 +87,9 @@ def test_the_size_the_normalisation_and_either_usual_order_are_found(tmp_path, l
     assert found.assumed["normalisation (--mean, --std)"].startswith("mean 0.5 0.5 0.5, std 0.5 0.5 0.5 (found")
 
 
-def test_another_order_is_refused_with_the_order_that_the_model_has(tmp_path):
-    names = ["a", "b", "c", "e", "d", "f"]
-    with pytest.raises(InputError, match="Its order seems to be 'a', 'b', 'c', 'e', 'd', 'f'"):
+@pytest.mark.parametrize("names", [list("abcedf"), list("badcfe"), list("bcdeaf")])
+def test_another_order_is_refused_with_the_order_that_the_model_has(tmp_path, names):
+    with pytest.raises(InputError, match=f"Its order seems to be {', '.join(map(repr, names))}"):
         scenario_of(request(tmp_path, names))
     assert_runs_as_trained(scenario_of(request(tmp_path, names, labels=names)))
 
@@ -116,7 +116,7 @@ def test_rotation_and_the_order_of_channels_are_those_of_training(tmp_path, spoi
 
 
 def test_averaged_weights_that_lag_are_passed_over_unless_they_are_asked_for(tmp_path):
-    state = {"model": trained().state_dict(), "ema": network().state_dict()}
+    state = {"model": trained().state_dict(), "model_ema": network().state_dict()}
     found = scenario_of(request(tmp_path, state=state))
     assert_runs_as_trained(found)
     assert found.assumed["weights (--weights)"].startswith("model, plain (found")

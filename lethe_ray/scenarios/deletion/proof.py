@@ -16,8 +16,9 @@ from lethe_ray.scenarios.deletion.class_check import check_classes, check_order_
 from lethe_ray.scenarios.deletion.conventions import Candidates, Finding
 from lethe_ray.scenarios.deletion.inventory import class_numbers
 from lethe_ray.scenarios.deletion.labels import Orders, is_unused
-from lethe_ray.scenarios.deletion.race import Prober, Race
+from lethe_ray.scenarios.deletion.race import Convention, Prober, Race
 
+_BEYOND_DOUBT, _CLEARER = 0.9, 0.2
 _ADVICE = (
     "Give the classes in the model's order with --classes, or its preprocessing with --input-size, --resize, --mean "
     "and --std."
@@ -50,9 +51,10 @@ class Proof:
         rotated = {path for path, file in examined.items() if file.header.rotated}
         turned = rows[[files[row].path in rotated for row in rows]] if rotated else rows[:0]
         finding = Finding.search(candidates, race, replace(race, rows=turned) if len(turned) else None)
-        predict = partial(prober.predict, finding.convention)
-        source = choose_order(predict, orders, labels)
-        check_classes(predict, labels[source], orders[source], weak, _ADVICE)
+        for convention in (*_blamed_on_labels(finding, race), finding.convention):
+            predict = partial(prober.predict, convention)
+            source = choose_order(predict, orders, labels)
+            check_classes(predict, labels[source], orders[source], weak, _ADVICE)
         check_order_is_clear(predict, orders, labels, source)
         finding.check_is_clear()
         return cls._with(finding, prober, orders, source)
@@ -71,3 +73,14 @@ class Proof:
         classes = {"classes (--classes)": f"{some_of(used, 40)} ({source}{found}{spare})"}
         decoding = prober.decoding(convention)
         return cls(prober.model(convention), decoding, labels, finding.describe() | classes, finding.options())
+
+
+def _blamed_on_labels(finding: Finding, race: Race) -> list[Convention]:
+    """Return a convention that tells the classes apart far better than the winner, if there is one.
+
+    Under labels in a wrong order the true convention is confidently wrong, so one that garbles the images can win.
+    """
+    if race.accuracy(finding.convention) >= _BEYOND_DOUBT:
+        return []
+    best = max(finding.candidates.first_round(finding.candidates.default), key=race.grouping)
+    return [best] if race.grouping(best) > race.grouping(finding.convention) + _CLEARER else []

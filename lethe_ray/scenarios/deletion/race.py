@@ -24,7 +24,7 @@ from lethe_ray.training.runtime import WorkerRuntime
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 _ROUNDS = 32, 96, 256
-_BATCH = 32
+_BATCH, _PAIRS = 32, 32
 _LEAST_LEAD, _STANDARD_ERRORS = 0.01, 3
 
 
@@ -136,6 +136,22 @@ class Race:
         rows = self.rows[: _ROUNDS[1]]
         return max(float((self.prober.predict(convention, rows) == labels[rows]).mean()) for labels in self.labels)
 
+    def grouping(self, convention: Convention) -> float:
+        """Return how much more often two images get one answer if they share a class. No order of classes matters."""
+        labels = self.labels[0]
+        by_class = self.rows[np.argsort(labels[self.rows], kind="stable")]
+        pairs = by_class[: len(by_class) // 2 * 2].reshape(-1, 2)
+        pairs = np.random.RandomState(0).permutation(pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]])[:_PAIRS]
+        alike = labels[pairs[:, :1]] == labels[pairs[:, 1]]
+        if alike.all():
+            return 0.0
+        try:
+            first, second = self.prober.predict(convention, pairs.ravel()).reshape(-1, 2).T
+        except CannotRun:
+            return 0.0
+        agree = first[:, None] == second
+        return float(agree[alike].mean() - agree[~alike].mean())
+
     def disagreement(self, first: Convention, second: Convention) -> float:
         rows = self.rows[: _ROUNDS[-1]]
         return float((self.prober.predict(first, rows) != self.prober.predict(second, rows)).mean())
@@ -146,7 +162,7 @@ class Race:
         logits = self.prober.logits(convention, rows).double()
         targets = [torch.tensor(labels[rows])[:, None] for labels in self.labels]
         used = logits[:, torch.cat(targets).unique()]
-        spread = (used - used.mean(dim=1, keepdim=True)).std() if used.shape[1] > 1 else logits.std()
+        spread = (used.amax(dim=1) - used.median(dim=1).values).mean() / 2 if used.shape[1] > 1 else logits.std()
         margins = (logits.gather(1, one)[:, 0] - logits.scatter(1, one, -torch.inf).amax(dim=1) for one in targets)
         return max((torch.tanh(one / spread.clamp(min=1e-12)) for one in margins), key=lambda one: float(one.mean()))
 
