@@ -60,6 +60,13 @@ class Range:
     def extremes(self) -> list[Value]:
         return [self.low, self.high]
 
+    @property
+    def just_outside(self) -> tuple[float, float]:
+        """The nearest numbers of the range's kind below and above it."""
+        if self.whole:
+            return self.low - 1, self.high + 1
+        return math.nextafter(self.low, -math.inf), math.nextafter(self.high, math.inf)
+
     def steps_to(self, value: float) -> Fraction:
         return (Fraction(str(value)) - Fraction(str(self.low))) / Fraction(str(self.step))
 
@@ -179,8 +186,7 @@ class Space:
                     one.low * (one.high / one.low) ** share if one.log else one.low + share * (one.high - one.low)
                     for share in (_EDGE, 1 - _EDGE)
                 )
-                step = one.step or (one.low / 2 if one.log else _EDGE * (one.high - one.low))
-                lower, higher = (self._allows(name, value) for value in (one.low - step, one.high + step))
+                lower, higher = (self._allows(name, value) for value in one.just_outside)
                 limits[name] = Limit(min=low if lower else None, max=high if higher else None)
         return limits
 
