@@ -1,7 +1,7 @@
 """Bad Teacher (Chundawat et al., 2023): distil an untrained model on forget, and the Original on a share of retain.
 
 The defaults are those of the port in SSD's repository. That code also averages the divergence over the classes, which
-only rescales the loss, and so makes no difference to Adam.
+only rescales the loss, and so makes almost no difference to Adam.
 """
 
 from __future__ import annotations
