@@ -47,6 +47,6 @@ def _with_needed_columns(tables: list[Table]) -> Table:
         return found[0]
     if found:
         raise ValueError("several of its sheets have the columns path, label and split. Keep one")
-    widest = max(tables, key=lambda table: len(table.columns), default=None)
-    has = some_of(widest.with_header(0).names or [], 10) if widest and widest.columns else "none"
+    widest = max(tables, key=lambda table: len(table.columns), default=Table([]))
+    has = some_of(widest.with_header(0).names or [], 10) or "none"
     raise ValueError(f"a manifest needs the columns path, label and split, and it has {has}")

@@ -121,7 +121,8 @@ def _narrowed(names: Names, tables: Sequence[Table], column: str | None, where: 
         return real
     if not (headed := [one for table in real if (one := table.headed_by(*headers))]):
         widest = max(real, key=lambda table: len(table.columns), default=Table([[""]])).with_header(0)
-        raise ValueError(f"it needs a header with {some_of(headers)}, and has {some_of(widest.names or [], 20)}")
+        has = some_of(widest.names or [], 20) or "none"
+        raise ValueError(f"it needs a header with {some_of(headers)}, and has {has}")
     return [select(table, where, notes) for table in headed] if where else headed
 
 

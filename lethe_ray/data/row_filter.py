@@ -1,6 +1,7 @@
 """Selects the rows of a table by their values, and notices a column that looks meant for that."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -64,4 +65,4 @@ def _repeats_the_path(column: list[str], paths: list[str]) -> bool:
 
 
 def _loosely(value: str) -> str:
-    return value.strip().casefold().lstrip("0")
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", value)).casefold().lstrip("0")

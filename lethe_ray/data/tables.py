@@ -46,7 +46,7 @@ class Table:
         """Return the table without the rows down to `row`, which names the columns."""
         if self.names is not None:
             return self
-        names = [column[row].strip() for column in self.columns]
+        names = [column[row].strip() if column else "" for column in self.columns]
         return replace(self, columns=[column[row + 1 :] for column in self.columns], names=names)
 
     def headed_by(self, *names: str) -> "Table | None":

@@ -4,6 +4,8 @@ from support import scenario_of, tiny_sweep
 
 from lethe_ray import InputError
 from lethe_ray.data.manifest import manifest_catalog
+from lethe_ray.data.row_filter import select
+from lethe_ray.data.tables import Table
 
 
 def write_manifest(root):
@@ -56,6 +58,7 @@ def test_a_manifest_is_read_as_people_save_it(tmp_path, content):
     ("rows", "cause"),
     [
         ("file,class\n1.png,a", "needs the columns path, label and split, and it has file, class"),
+        ("", "needs the columns path, label and split, and it has none"),
         ("path,label,split\n1.png,,train", "1.png has no label"),
         ("path,label,split\n1.png,a,dev", '1.png has the split "dev"'),
         ("path,label,split\n1.png,a,train\n./1.png,a,test", "listed as a in train, and again as a in test"),
@@ -66,3 +69,11 @@ def test_a_manifest_that_leaves_doubt_is_refused(tmp_path, rows, cause):
     (tmp_path / "m.csv").write_text(rows)
     with pytest.raises(ValueError, match=cause):
         manifest_catalog(str(tmp_path / "m.csv"))
+
+
+@pytest.mark.parametrize("typed", ["Acme", "acme.", "\uff41cme", "bolt; acme"])
+def test_a_row_that_nearly_has_the_value_is_named_and_not_selected(typed):
+    notes = []
+    table = Table([["1.png", "2.png", "3.png"], ["acme", typed, "bolt"]], ["path", "owner"])
+    assert select(table, {"owner": ["acme"]}, notes).cells("path") == ["1.png"]
+    assert notes[0] == f'rows whose owner is "{typed}" look alike, but are not selected.'
