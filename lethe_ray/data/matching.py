@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field
 
 from lethe_ray.data.names import Names, Parts, parts_of_path
-from lethe_ray.data.row_filter import Where, select, unread_columns
+from lethe_ray.data.row_filter import Where, says_to_keep, select, unread_columns
 from lethe_ray.data.tables import MAX_TITLE_ROWS, Table, looks_like_an_image, read_file, read_tables
 from lethe_ray.errors import BadValue, counted, one_line, require_path, some_of
 from lethe_ray.options import InputPath, Options
@@ -94,13 +95,15 @@ def match(
         alongside = other is not chosen and other.table.document == chosen.table.document and not found.problems
         if other.found.rows - found.rows or (alongside and _names_others(names, other, found.rows, known)):
             problem = f"both {chosen.title} and {other.title} name images, and not the same ones"
-            return Matches(problems=[f"{problem}. Keep only the one that lists those to forget, or {_NAME_THE_COLUMN}"])
+            remedy = f", or {_NAME_THE_COLUMN}" if other.table.sheet == chosen.table.sheet else ""
+            return Matches(problems=[f"{problem}. Keep only the one that lists those to forget{remedy}"])
     if not (found.rows or found.gone or found.problems):
         found.problems.append("the list is empty")
     if found.problems:
         return found
     columns = list(unread_columns(chosen.table, chosen.index, where or {}))
-    if doubts := [*_folder_doubts(names, chosen, column), *(_row_doubt(text) for doubt, text in columns if doubt)]:
+    doubts = [*_folder_doubts(names, chosen, column), *(_row_doubt(text) for doubt, text in columns if doubt)]
+    if doubts := doubts + list(_section_doubts(tables)):
         return Matches(problems=doubts)
     found.notes = [
         *notes,
@@ -225,6 +228,14 @@ def _folder_doubts(names: Names, chosen: _Reading, column: str | None) -> Iterat
                     f"If {chosen.title} does list whole folders, {_NAME_THE_COLUMN}"
                 )
                 return
+
+
+def _section_doubts(tables: Sequence[Table]) -> Iterator[str]:
+    """Doubt the entries below a comment such as `# keep`."""
+    for lines in (table.columns[0] for table in tables if table.is_lines):
+        for line, below in pairwise(lines):
+            if line.startswith("#") and says_to_keep(line.strip("#:=- ")) and not _is_comment(below):
+                yield f"{below.strip()} stands under the comment {line.strip()}. Delete the rows that are not meant"
 
 
 def _row_doubt(column: str) -> str:

@@ -34,13 +34,16 @@ class Table:
     document: str = ""
     """A tag shared by the tables that are all part of one reading of the file, as its sheets or JSON fields are."""
     is_lines: bool = False
+    sheet: str = ""
+    """Its name in a workbook of several sheets."""
 
     def title(self, index: int) -> str:
         if self.is_lines:
             return "its lines"
+        where = f" of the sheet {self.sheet}" if self.sheet else ""
         if self.names and self.names[index]:
-            return f"the {'field' if self.document == 'json' else 'column'} {self.names[index]}"
-        return "its entries" if self.document == "json" else f"column {index + 1}"
+            return f"the {'field' if self.document == 'json' else 'column'} {self.names[index]}{where}"
+        return "its entries" if self.document == "json" else f"column {index + 1}{where}"
 
     def with_header(self, row: int) -> "Table":
         """Return the table without the rows down to `row`, which names the columns."""
@@ -204,6 +207,14 @@ def _sheets(content: bytes) -> list[Table]:
     for sheet in book.worksheets:
         if any(row.hidden for row in sheet.row_dimensions.values()):
             raise ValueError(f"the sheet {sheet.title} has hidden or filtered rows. Show them or delete them")
-        rows = ([_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
-        tables.append(Table(_columns(rows, _MAX_WORKBOOK_BYTES), document="workbook"))
+        if struck := next((cell for row in sheet.rows for cell in row if cell.value and cell.font.strike), None):
+            raise ValueError(
+                f"{struck.coordinate} of the sheet {sheet.title} is struck through. Delete it or clear that"
+            )
+        rows = [[_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
+        for merged in sheet.merged_cells.ranges:  # a cell that spans rows holds for each of them
+            for row in rows[merged.min_row : merged.max_row]:
+                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+        name = sheet.title if len(book.worksheets) > 1 else ""
+        tables.append(Table(_columns(rows, _MAX_WORKBOOK_BYTES), document="workbook", sheet=name))
     return [table for table in tables if table.columns]

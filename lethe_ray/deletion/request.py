@@ -26,7 +26,7 @@ from lethe_ray.run import run_plan
 from lethe_ray.scenarios.base import InputCache
 from lethe_ray.scenarios.deletion.inventory import Inventory, classes_of
 from lethe_ray.scenarios.deletion.scenario import Deletion
-from lethe_ray.scenarios.deletion.spec import RequestSpec
+from lethe_ray.scenarios.deletion.spec import DeletionSpec, RequestSpec
 from lethe_ray.tuning.export import Exports
 from lethe_ray.tuning.session import Session
 
@@ -99,6 +99,10 @@ class DeletionRequest:
         logger.info(f"To forget: {some_of(shares, 20)}.")
         accuracies = "{retain:.1f}% on retained, {forget:.1f}% on listed and {test:.1f}% on validation images"
         logger.info(f"The model scores {accuracies.format(**preflight.accuracy)} (up to 256 of each).")
+        if isinstance(self.cell.spec, DeletionSpec):
+            logger.info(
+                "If your own figures differ from these, the model is not run as you run it: give the options above."
+            )
         runs = [(spec.budget + 1, fmean(map(scenario.epochs, spec.space.samples()))) for spec in plan.method_specs]
         parallel_jobs = 1 if resource_plan.runner == "local" else max(1, resource_plan.max_workers([Node.here()]))
         workers = parallel_jobs * (1 if resource_plan.gpus else resource_plan.cpus)
@@ -155,6 +159,6 @@ class DeletionRequest:
         values |= {"statement": STATEMENT, "ledger": scenario.ledger and LEDGER, "assumed": scenario.assumed}
         out.root.write(REPORT, render_template("request.html.jinja", **values))
         logger.info("")
-        for sentence in (*verdict.sentences, *(f"Note: {text}" for text in warnings), STATEMENT):
+        for sentence in (verdict.headline, *verdict.sentences, *(f"Note: {text}" for text in warnings), STATEMENT):
             logger.info(sentence)
         return Outcome(verdict, warnings, out.receipt())

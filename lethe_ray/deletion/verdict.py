@@ -7,6 +7,8 @@ from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.storage.records import Manifest, Metrics, Record
 from lethe_ray.tuning.results import SweepResults
 
+_REMEDY = "Raise --max-accuracy-drop or --trials; finished trials are kept."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -21,6 +23,14 @@ class Verdict:
         """`not_forgotten` if the listed images stand out. Averages that agree can be faked, so they prove no more."""
         stands_out = self.run is None or any(text.startswith((TOO_MUCH, TOO_LITTLE)) for text in self.run.caveats)
         return "not_forgotten" if stands_out else "inconclusive"
+
+    @property
+    def headline(self) -> str:
+        if self.run is None:
+            return f"Verdict: {self.word}."
+        if self.word == "inconclusive":
+            return "Verdict: inconclusive. On average the listed images look like unseen ones, which proves no more."
+        return f"Verdict: {self.word}. A model is exported, but the listed images still stand out from unseen ones."
 
     @classmethod
     def of(cls, results: SweepResults) -> "Verdict":
@@ -41,7 +51,8 @@ class Verdict:
                 continue
             cause = f"has {manifest.format_metrics(run.metrics, broken)}" if run else "diverged or failed"
             rejections.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
-        return cls(before, None, ["No model is exported.", *(rejections or [_failure(results, key)])])
+        causes = [*rejections, _REMEDY] if rejections else [_failure(results, key)]
+        return cls(before, None, ["No model is exported.", *causes])
 
 
 def _broken_limits(metrics: Metrics, manifest: Manifest) -> list[str]:
@@ -53,7 +64,7 @@ def _success(run: Record, before: Metrics) -> list[str]:
     return [
         f"{run.method} lowers holdout_gap from {before['holdout_gap']:.2f} to {after['holdout_gap']:.2f}.",
         f"Accuracy on the forgotten images goes from {before['forget_acc']:.1f}% to {after['forget_acc']:.1f}%, "
-        f"where a model that never saw them would have about {after['unseen_acc']:.1f}%.",
+        f"where the new model has {after['unseen_acc']:.1f}% on images like them that it never saw.",
         f"Accuracy on the test images goes from {before['test_acc']:.1f}% to {after['test_acc']:.1f}%.",
     ]
 
@@ -72,5 +83,5 @@ def _failure(results: SweepResults, key: str) -> str:
     least_drop = min(trial.metrics["accuracy_drop"] for trial in improved)
     return (
         f"No trial that improves on doing nothing meets the limits. The least loss of accuracy among them is "
-        f"{least_drop:.2f} points. Raise --max-accuracy-drop or --trials; finished trials are kept."
+        f"{least_drop:.2f} points. {_REMEDY}"
     )

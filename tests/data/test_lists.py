@@ -137,7 +137,49 @@ def test_a_workbook_is_read_unless_it_hides_rows():
         matched(content.getvalue())
 
 
-@given(st.lists(st.sampled_from(["17", "17.0", " 17", "170", "017", "1", ""]), min_size=4, max_size=4))
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def test_a_merged_cell_holds_for_all_of_its_rows_but_mere_blanks_are_refused():
+    book = workbook(one=[["who", "path"], [17, "cat/1.png"], [None, "3.png"], [23, "4.png"]])
+    with pytest.raises(ValueError, match='each value once, and blanks below "17"'):
+        matched(saved(book), where={"who": ["17"]})
+    book["one"].merge_cells("A2:A3")
+    assert matched(saved(book), where={"who": ["17"]}).rows == {0, 3}
+
+
+def test_marks_that_keep_an_image_are_not_ignored():
+    book = workbook(one=[["cat/1.png"], ["3.png"]])
+    book["one"]["A2"].font = openpyxl.styles.Font(strike=True)
+    with pytest.raises(ValueError, match="A2 of the sheet one is struck through"):
+        matched(saved(book))
+    for comment in ("# KEEP - do not delete", "## keep:"):
+        assert f"3.png stands under the comment {comment}" in matched(f"cat/1.png\n{comment}\n3.png").problems[0]
+    assert matched("# keep this list sorted\n# do not delete this file\n3.png").rows == {3}
+    assert "may not be meant" in matched("path,note\ncat/1.png,\n3.png,Legal hold - do not delete").problems[0]
+
+
+def test_sheets_that_name_different_images_are_named():
+    book = workbook(Delete=[["path"], ["3.png"]], Keep=[["path"], ["4.png"]])
+    assert matched(saved(book)).problems == [
+        "both the column path of the sheet Delete and the column path of the sheet Keep name images, and not the same "
+        "ones. Keep only the one that lists those to forget"
+    ]
+
+
+@given(st.lists(st.sampled_from(["17", "17.0", " 17", "170", "1", "none"]), min_size=4, max_size=4))
 def test_a_filter_selects_the_rows_with_its_value_and_no_others(cells):
     assume(wanted := {row for row, cell in zip((0, 1, 3, 4), cells, strict=True) if cell in ("17", "17.0", " 17")})
     content = "path,who\n" + "".join(f"{FILES[row]},{cell}\n" for row, cell in zip((0, 1, 3, 4), cells, strict=True))

@@ -72,8 +72,14 @@ def test_a_manifest_that_leaves_doubt_is_refused(tmp_path, rows, cause):
 
 
 @pytest.mark.parametrize("typed", ["Acme", "acme.", "\uff41cme", "bolt; acme"])
-def test_a_row_that_nearly_has_the_value_is_named_and_not_selected(typed):
-    notes = []
+def test_rows_that_nearly_have_the_value_are_refused_until_they_are_selected_too(typed):
     table = Table([["1.png", "2.png", "3.png"], ["acme", typed, "bolt"]], ["path", "owner"])
-    assert select(table, {"owner": ["acme"]}, notes).cells("path") == ["1.png"]
-    assert notes[0] == f'rows whose owner is "{typed}" look alike, but are not selected.'
+    with pytest.raises(ValueError, match=f'1 row would be left out whose owner looks alike: "{typed}"'):
+        select(table, {"owner": ["acme"]}, [])
+    assert select(table, {"owner": ["acme", typed]}, []).cells("path") == ["1.png", "2.png"]
+
+
+@pytest.mark.parametrize(("wanted", "other"), [("1", "-1"), ("0", ""), ("17", "1.7"), ("17", "170")])
+def test_other_values_are_not_taken_for_look_alikes(wanted, other):
+    table = Table([["1.png", "2.png"], [other, wanted]], ["path", "owner"])
+    assert select(table, {"owner": [wanted]}, []).cells("path") == ["2.png"]

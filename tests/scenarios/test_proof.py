@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import run_here, scenario_of
+from support import plan_of, run_here, scenario_of
 from torchvision import transforms
 
 from lethe_ray import InputError
@@ -120,7 +120,7 @@ def test_averaged_weights_that_lag_are_passed_over_unless_they_are_asked_for(tmp
     found = scenario_of(request(tmp_path, state=state))
     assert_runs_as_trained(found)
     assert found.assumed["weights (--weights)"].startswith("model, plain (found")
-    with pytest.raises(InputError, match=r"no better than chance|never gets|another order"):
+    with pytest.raises(InputError, match=r"as chance would|never gets|another order"):
         scenario_of(request(tmp_path, state=state, model={"weights": "averaged"}))
 
 
@@ -159,3 +159,12 @@ def test_a_model_that_has_lost_a_class_is_not_exported(tmp_path, monkeypatch):
     verdict = Verdict.of(session.scheduler.results)
     assert (verdict.run, verdict.word) == (None, "not_forgotten")
     assert verdict.sentences[1].endswith("it has lost classes that were meant to stay: 'd'.")
+
+
+def test_a_given_value_that_fits_far_worse_than_a_usual_one_is_doubted(tmp_path):
+    def notes(**model):
+        return plan_of(request(tmp_path, model=model)).prepare(dry_run=False).notes
+
+    doubts = [note for note in notes(mean=[0.5], std=[0.5], input_size=8) if "check the given" in note]
+    assert (len(doubts), doubts[0].endswith("but 100% with 10x10.")) == (1, True)
+    assert not [note for note in notes(mean=[0.5], std=[0.5], input_size=10) if "check the given" in note]

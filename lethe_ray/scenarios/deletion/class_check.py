@@ -43,7 +43,8 @@ def check_classes(predict: Predict, labels: Integers, names: Sequence[str], weak
     doubtful, guesses = dict(zip(present.tolist(), np.split(by_class, starts[1:]), strict=True)), {}
     sample, chance = shuffled[:_SAMPLE], 1 / len(present)
     right = float((predict(sample) == labels[sample]).mean())
-    at_chance = chance < 1 and right < chance + 2 * math.sqrt(chance * (1 - chance) / len(sample))
+    margin = max(2 * math.sqrt(chance * (1 - chance) / len(sample)), min(chance / 2, 0.15 * (1 - chance)))
+    at_chance = chance < 1 and right < chance + margin
     for count in _PER_CLASS[: 2 if at_chance and len(present) > 100 else None]:
         if parts := [rows[:count] for rows in doubtful.values()]:
             found = np.split(predict(np.concatenate(parts)), np.cumsum([len(part) for part in parts[:-1]], dtype=int))
@@ -52,7 +53,7 @@ def check_classes(predict: Predict, labels: Integers, names: Sequence[str], weak
     guesses = {label: one for label, one in guesses.items() if names[label] not in weak}
     _check_no_cycle(guesses, names, advice)
     if at_chance:
-        raise InputError(f"the model gets {right:.0%} of its training images right, no better than chance. {advice}")
+        raise InputError(f"the model gets {right:.0%} of its training images right, about as chance would. {advice}")
     if never := [label for label, one in guesses.items() if not (one == label).any()]:
         called = [
             f"{names[label]!a} (0 of {len(guesses[label])}, mostly called {names[_mode(guesses[label])]!a})"

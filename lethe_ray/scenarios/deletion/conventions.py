@@ -32,6 +32,8 @@ _HANDICAP = 0.1
 """What it takes to overrule a configuration file, or averaged weights, which fit training images less closely."""
 _FITS_ITS_CONFIG = 0.9
 _MOST_DISAGREEMENT = 0.1
+_FAR_BETTER = 0.15
+_UNSET = dict.fromkeys(("input_size", "mean", "std", "bgr"))
 _PASSES = 3
 TITLES = {
     "weights": "weights (--weights)",
@@ -177,6 +179,19 @@ class Finding:
             if unlike:
                 values = "; ".join(dict.fromkeys(self._value(one, field) for one in (self.convention, *unlike)))
                 raise InputError(f"the images do not show the model's {TITLES[field]}. Give one of these: {values}.")
+
+    def doubts(self, race: Race) -> Iterator[str]:
+        """Yield a note for each given option under which the model does far worse than under a usual value."""
+        if (right := race.accuracy(self.convention)) > 1 - _FAR_BETTER:
+            return
+        free = replace(self.candidates, spec=self.candidates.spec.model_copy(update=_UNSET))
+        for field in filter(self.candidates.is_given, ("size", "normalisation", "bgr")):
+            best = race.run([self.convention, *free.varied(self.convention, field)])[0]
+            if (better := race.accuracy(best)) > right + _FAR_BETTER:
+                yield (
+                    f"check the given {TITLES[field]}: the model gets {right:.0%} of its training images right, but "
+                    f"{better:.0%} with {self._value(best, field)}."
+                )
 
     def describe(self) -> dict[str, str]:
         """Return each field's value and its source, by its title."""

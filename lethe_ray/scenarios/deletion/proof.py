@@ -33,6 +33,7 @@ class Proof:
     assumed: dict[str, str]
     """What was assumed and why, by title."""
     options: dict[str, Any]
+    doubts: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -57,7 +58,7 @@ class Proof:
             check_classes(predict, labels[source], orders[source], weak, _ADVICE)
         check_order_is_clear(predict, orders, labels, source)
         finding.check_is_clear()
-        return cls._with(finding, prober, orders, source)
+        return replace(cls._with(finding, prober, orders, source), doubts=tuple(finding.doubts(race)))
 
     @classmethod
     def waived(cls, candidates: Candidates, prober: Prober, orders: Orders) -> "Proof":

@@ -134,9 +134,8 @@ class DeletionSpec(RequestSpec):
             train, test, proof.labels, proof.model, partition, ledger, proof.assumed, augment=self.augment
         )
         with under("data", self.data.key):
-            inputs.notes += (
-                self._opened(inputs).survey.notes + inventory.notes + proof.model.notes + scenario.size_notes()
-            )
+            inputs.notes += self._opened(inputs).survey.notes + inventory.notes + proof.model.notes
+            inputs.notes += [*proof.doubts, *scenario.size_notes()]
         return scenario
 
     @property
