@@ -17,6 +17,7 @@ PLANS = {
     "deit": "up to 333 runs",
     "deit_cpu": "up to 36 runs",
     "leaderboard": "up to 360 runs",
+    "leaderboard_deit": "up to 35 runs",
     "rts_quickstart": "4 reference models and 33 runs",
     "rts": "up to 528 runs",
     "rts_short": "up to 120 runs",

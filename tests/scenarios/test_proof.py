@@ -165,6 +165,6 @@ def test_a_given_value_that_fits_far_worse_than_a_usual_one_is_doubted(tmp_path)
     def notes(**model):
         return plan_of(request(tmp_path, model=model)).prepare(dry_run=False).notes
 
-    doubts = [note for note in notes(mean=[0.5], std=[0.5], input_size=8) if "check the given" in note]
+    doubts = [note for note in notes(mean=[0.5], std=[0.5], input_size=6) if "check the given" in note]
     assert (len(doubts), doubts[0].endswith("but 100% with 10x10.")) == (1, True)
     assert not [note for note in notes(mean=[0.5], std=[0.5], input_size=10) if "check the given" in note]
