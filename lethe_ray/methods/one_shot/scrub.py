@@ -36,9 +36,9 @@ from lethe_ray.training.recipe import Recipe
 
 class Scrub(OneShotMethod, Recipe):
     default_search = FINE_TUNING | {
-        "lr": log_range(3e-4, 1e-2),
-        "forget_epochs": {"min": 2, "max": 6},
-        "alpha": log_range(1e-3, 1),
+        "forget_epochs": {"min": 2, "max": 8},
+        "forget_batch_size": {"values": [256, 512]},  # more steps away from the teacher wreck the model
+        "alpha": log_range(1e-3, 0.1),
     }
 
     forget_epochs: Whole = Field(default_factory=lambda given: min(3, given.get("epochs", 3)))
