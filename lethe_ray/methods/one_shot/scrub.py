@@ -29,7 +29,7 @@ from lethe_ray.methods.lazy import (
     fused_optimizer,
     predict,
 )
-from lethe_ray.methods.one_shot.base import FINE_TUNING, DataName, OneShotMethod, check_first_phase, log_range
+from lethe_ray.methods.one_shot.base import FINE_TUNING, DataName, OneShotMethod, check_first_phase
 from lethe_ray.options import Count, NonNegative, Positive, Whole
 from lethe_ray.training.recipe import Recipe
 
@@ -37,8 +37,8 @@ from lethe_ray.training.recipe import Recipe
 class Scrub(OneShotMethod, Recipe):
     default_search = FINE_TUNING | {
         "forget_epochs": {"min": 2, "max": 8},
-        "forget_batch_size": {"values": [256, 512]},  # more steps away from the teacher wreck the model
-        "alpha": log_range(1e-3, 0.1),
+        "forget_batch_size": 512,  # more steps away from the teacher wreck the model
+        "rewind": {"values": [False, True]},
     }
 
     forget_epochs: Whole = Field(default_factory=lambda given: min(3, given.get("epochs", 3)))
