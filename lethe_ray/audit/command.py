@@ -81,6 +81,7 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
         logger.info("\n".join([table, *findings.sentences, *(f"Note: {note}" for note in notes)]))
         logger.info("Page: %s", display_path(target.path(_PAGE)))
         logger.info("\n  ".join(["Verdicts:", *findings.verdicts]))
+        logger.info("Each check raises a false alarm now and then, so confirm a narrow finding on other images.")
 
 
 def _attacked(

@@ -63,6 +63,15 @@ class ModelSpec(Options):
     def _one_side_as_a_number(self, sides: list[int] | None) -> int | list[int] | None:
         return sides[0] if sides and len(sides) == 1 else sides
 
+    @field_validator("name", mode="before")
+    @classmethod
+    def _named_and_not_given(cls, name: Any) -> Any:
+        if callable(name):
+            raise ValueError(
+                "must be text. Put the function that builds the network in a file, and name it module:function."
+            )
+        return name
+
     @field_validator("args")
     @classmethod
     def _architecture_only(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:

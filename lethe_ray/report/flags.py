@@ -11,6 +11,8 @@ from lethe_ray.storage.records import Manifest
 _NEAR_CONTROL = 0.9
 """A method is no better than the control once it is this far along the way from the floor to it."""
 _CAUGHT = 1.1
+_AT_ONE_END = 47.0
+"""`shuffle_gap` reaches 50 when every percentile is 0 or 1."""
 _LEAST_POINTS = 5.0
 
 
@@ -50,6 +52,11 @@ def edge_warnings(summary: Sequence[SummaryRow], manifest: Manifest) -> list[str
 def _by_image(methods: Sequence[SummaryRow], retrain: SummaryRow, control: SummaryRow | None) -> list[str]:
     floor, bar = retrain.means[IMAGE_GAP], control.means[IMAGE_GAP] if control else retrain.means[SHUFFLE_GAP]
     sentences = [f"The floor of {IMAGE_GAP} is {floor:.2f}."]
+    if retrain.means[SHUFFLE_GAP] > _AT_ONE_END:
+        sentences.append(
+            f"{RETRAIN} puts nearly all forget images at one end, as with whole classes, so {IMAGE_GAP} cannot tell "
+            "hidden from forgotten. `lethe-ray audit` looks further."
+        )
     if control:
         caught = (
             f"is caught by its {IMAGE_GAP}" if bar > _CAUGHT * floor else f"is not caught here, with an {IMAGE_GAP}"

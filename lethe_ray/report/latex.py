@@ -1,6 +1,7 @@
 """Writes `tables.tex`: one table across the scenarios, then each scenario's own. All text is escaped."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -28,15 +29,22 @@ _LATEX = {letter: f"\\{letter}" for letter in "#$%&_{}"} | {
     '"': r"\texttt{\char34}",
 }
 _BOLD = r"\textbf{{{}}}"
-_SCENARIOS_IN_A_TABLE = 6
+_SCENARIOS_IN_A_TABLE, _MOST_COLUMNS = 6, 8
+"""A wider table would be shrunk past reading, so further metrics and scenarios go on in the next one."""
+_LETTERS_IN_A_COLUMN = 14
 
 
 def latex(results: SweepResults) -> bytes:
-    entries, tables = results.manifest.scenarios, []
+    manifest, tables = results.manifest, []
+    entries, names = manifest.scenarios, _compared_metrics(results)
     for start in range(0, len(entries) if len(entries) > 1 else 0, _SCENARIOS_IN_A_TABLE):
-        title, group = f"{results.manifest.name}: all scenarios", entries[start : start + _SCENARIOS_IN_A_TABLE]
-        caption = f"{basis(results.manifest)} Bold: the best method of a scenario, and those that tie with it."
-        tables.append((title, caption, list(_across(results, group))))
+        group = entries[start : start + _SCENARIOS_IN_A_TABLE]
+        for first in range(0, len(names), width := _MOST_COLUMNS // len(group)):
+            caption = basis(manifest) + " Bold: the best method of a scenario, and those that tie with it." * (
+                not first
+            )
+            tabular = list(_across(results, group, names[first : first + width]))
+            tables.append((f"{manifest.name}: all scenarios", caption, tabular))
     tables += [(title, table.caption, list(_tabular(table))) for title, table in titled_tables(results)]
     lines, uses = [r"% Needs \usepackage{booktabs, adjustbox}."], Counter[str]()
     for title, caption, tabular in tables:
@@ -61,14 +69,20 @@ def _tabular(table: Table) -> Iterator[str]:
         yield from (_row(escaped_cells(row, latex_text, _BOLD)) for row in table.rows if row.reference == reference)
 
 
-def _across(results: SweepResults, entries: Sequence[ScenarioEntry]) -> Iterator[str]:
+def _compared_metrics(results: SweepResults) -> list[str]:
+    manifest = results.manifest
+    measured = {name for entry in manifest.scenarios for row in summary_rows(results, entry.key) for name in row.means}
+    first, *rest = manifest.objectives
+    return list(dict.fromkeys([first, *(name for name in (IMAGE_GAP, RELEARNED) if name in measured), *rest]))
+
+
+def _across(results: SweepResults, entries: Sequence[ScenarioEntry], names: list[str]) -> Iterator[str]:
     """Yield a row for each method, with a group of columns for each scenario."""
     manifest, summaries = results.manifest, [summary_rows(results, entry.key) for entry in entries]
-    measured = {name for summary in summaries for row in summary for name in row.means}
-    names = list(dict.fromkeys([*manifest.objectives, *(name for name in (IMAGE_GAP, RELEARNED) if name in measured)]))
+    ranked = names[0] == next(iter(manifest.objectives))
     leaders, width = [Ranking(summary, manifest).methods("tie") for summary in summaries], len(names)
     yield from (_begin(width * len(entries)), r"\toprule")
-    yield _row(["", *(f"\\multicolumn{{{width}}}{{c}}{{{latex_text(entry.label)}}}" for entry in entries)])
+    yield _row(["", *(f"\\multicolumn{{{width}}}{{c}}{{{_wrapped(entry.label, width)}}}" for entry in entries)])
     yield " ".join(f"\\cmidrule(lr){{{2 + width * at}-{1 + width * (at + 1)}}}" for at in range(len(entries)))
     yield _row(["Method", *[latex_text(manifest.metrics[name].short or name) for name in names] * len(entries)])
     for index, rows in enumerate(zip(*summaries, strict=True)):
@@ -78,8 +92,13 @@ def _across(results: SweepResults, entries: Sequence[ScenarioEntry]) -> Iterator
         for row, leading in zip(rows, leaders, strict=True):
             first, *rest = (latex_text(row.cell(name, manifest.metrics[name])) for name in names)
             first += "" if row.status == "ok" else f" ({row.status.replace('_', ' ')})"
-            cells += [_BOLD.format(first) if row.method in leading else first, *rest]
+            cells += [_BOLD.format(first) if ranked and row.method in leading else first, *rest]
         yield _row(cells)
+
+
+def _wrapped(label: str, columns: int) -> str:
+    lines = [latex_text(line) for line in textwrap.wrap(label, _LETTERS_IN_A_COLUMN * columns, break_long_words=False)]
+    return "".join(lines) if len(lines) < 2 else r"\shortstack{" + r"\\".join(lines) + "}"
 
 
 def _begin(columns: int) -> str:

@@ -79,6 +79,9 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
     if ranking.noise is not None:
         noise = text(ranking.noise)
         sentences.append(f"The noise floor is {noise}: that far apart are {roles.target} and {roles.noise}.")
+        target = ranking.rows[roles.target or ""]
+        if len(target.runs) > 1 and not any(target.spreads.get(name, 1) for name in ("forget_acc", "test_acc")):
+            sentences.append(f"{roles.target} is the same on every seed, so the floor and the ties rest on one pair.")
     return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + caveats
 
 

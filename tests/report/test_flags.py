@@ -40,3 +40,9 @@ def test_a_winner_is_flagged_whatever_its_average_gap(book, changes, flag):
 @pytest.mark.parametrize(("gap", "words"), [(12, "is caught by its image_gap of 12.00"), (10.5, "is not caught here")])
 def test_the_verdict_says_whether_the_control_was_caught(book, gap, words):
     assert words in " ".join(said(book, control=gap))
+
+
+@pytest.mark.parametrize(("shuffle_gap", "blind"), [(33, False), (49, True)])
+def test_the_verdict_says_where_image_gap_is_blind(book, monkeypatch, shuffle_gap, blind):
+    monkeypatch.setitem(LIKE_RETRAIN, "shuffle_gap", shuffle_gap)
+    assert ("cannot tell hidden from forgotten" in " ".join(said(book))) == blind

@@ -122,9 +122,18 @@ def matrix(book):
 
 def test_one_latex_table_spans_the_scenarios_and_every_table_has_a_label(matrix):
     text = latex(matrix).decode().replace(r" $\pm$ 0.00", "")
-    assert r"ft & \textbf{2.00} & 1.00 & 4.00 & 9.00 & 1.00 & 18.00 \\" in text
+    assert r"ft & \textbf{2.00} & 4.00 & 1.00 & 9.00 & 18.00 & 1.00 \\" in text
     labels = re.findall(r"\\label\{(.*)\}", text)
     assert (labels[0], len(set(labels))) == ("tab:book-all-scenarios", text.count(r"\begin{table}"))
+
+
+def test_a_latex_table_that_would_be_too_wide_to_read_goes_on_in_the_next(book):
+    for book.scenario in "abcd":
+        book.add("ft", 0, avg_gap=2, seconds=1)
+        book.confirm("ft", 2, 2, number=0, seconds=1, image_gap=4)
+    text = latex(book.results(scenarios=[{"label": key, "key": key, "settings": {}} for key in "abcd"])).decode()
+    rows = [line for line in text.replace(r" $\pm$ 0.00", "").splitlines() if line.startswith("ft &")]
+    assert rows[:2] == ["ft" + r" & \textbf{2.00} & 4.00" * 4 + r" \\", "ft" + " & 1.00" * 4 + r" \\"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs and adjustbox")
