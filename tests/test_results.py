@@ -62,8 +62,10 @@ def test_a_wrong_name_or_seed_is_refused_with_the_right_ones(results):
 
 def test_a_continual_winner_opens_too(tmp_path):
     results = run_sweep(continual_sweep(tmp_path, LOCAL), quiet=True)
-    right = results.logits("er").argmax(1).numpy() == results.split().query("part == 'held_out'").label
-    assert right.mean() == pytest.approx(results.summary.set_index("method").retention["er"], abs=0.01)
+    labels = results.split().query("part == 'held_out'").label
+    right = results.logits("er").argmax(1).numpy() == labels
+    retained = labels.isin([0, 2, 3, 4])
+    assert right[retained].mean() == pytest.approx(results.summary.set_index("method").retention["er"], abs=0.01)
 
 
 def test_an_own_metric_picks_the_winner_and_an_edit_to_it_sets_its_records_aside(tmp_path, monkeypatch):

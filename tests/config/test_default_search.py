@@ -21,7 +21,7 @@ def test_every_method_runs_with_its_default_space(tmp_path):
 
 
 def test_given_options_replace_it_and_a_pretrained_model_gets_lower_rates():
-    assert set(space("scrub: {search: default, alpha: 0.5}").searched) == {"lr", "forget_epochs"}
+    assert set(space("scrub: {search: default, rewind: true}").searched) == {"lr", "forget_epochs"}
     rates = [space("ft: {search: default}", f"scenario.model.pretrained={one}").searched["lr"] for one in (False, True)]
     assert [(rate.low, rate.high) for rate in rates] == [(1e-3, 2e-2), (5e-5, 1e-3)]
     with pytest.raises(InputError, match="has no default search space"):

@@ -98,7 +98,7 @@ def test_bad_input_is_one_line_with_file_key_value_and_fix(file, capsys, old, ne
         ("search.trails=5", "Did you mean 'trials'"),
         ("search.trials", "write it as dotted.key=value"),
         ("methods.letheViT=null", "no such key to remove. Did you mean 'lethevit'"),
-        ("scenario.forget.classes=[1]", r":5 \(changed on the command line\): scenario.forget = .* null removes one"),
+        ("scenario.forget.file=list.txt", r":5 \(changed on the command line\): scenario.forget = .* null removes one"),
         ("name.first=a", "has no keys"),
         ("scenario.model={name: resnet18}", "the patches of resnet18 cannot be scored"),
     ],

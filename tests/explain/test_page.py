@@ -89,7 +89,7 @@ def test_a_model_without_patch_attention_gets_tsne_and_changed_data_is_refused(t
     run_here(tiny_sweep(tmp_path, *changes, "scenario.training={epochs: 1}", "seeds.final=[]"))
     assert main(["explain", str(tmp_path / "tiny")]) == 0
     assert "Only t-SNE is shown, because the patches of mixer_s16_224" in capsys.readouterr().out
-    assert sorted(path.name for path in (tmp_path / "tiny/explain").iterdir()) == ["index.html", "tsne.png"]
+    assert sorted(path.name for path in (tmp_path / "tiny/explain").iterdir()) == ["index.html", "tsne.pdf", "tsne.png"]
     np.savez(tmp_path / "data.npz", **arrays | {"x_test": images[:10]})
     assert main(["explain", str(tmp_path / "tiny")]) == 2
     assert "have changed since it ran" in capsys.readouterr().err

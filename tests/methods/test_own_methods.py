@@ -158,7 +158,7 @@ def test_a_point_that_its_own_rule_refuses_inside_a_range_fails_alone(project):
         ("{type: 'mine:Shrunk'}", None, "mine has no Shrunk. Did you mean 'Shrink'?"),
         ("{type: 'mien:Shrink'}", None, "Did you mean 'mine'?"),
         ("{type: '../mine:Shrink'}", None, "write your own method as my_module:MyMethod"),
-        ("{type: '__main__:Shrink'}", None, "write your own method as my_module:MyMethod"),
+        ("{type: '__main__:Shrink'}", None, "the source of Shrink cannot be found"),
     ],
 )
 def test_a_mistake_is_exit_2_with_its_cause_before_anything_is_written(project, capsys, own, edit, message):

@@ -224,7 +224,7 @@ def test_a_finished_sweep_does_nothing_again(enter, case):
 
 def test_a_finished_sweep_gains_image_gap_where_it_has_weights(enter):
     enter("one_shot")
-    assert load_results(SWEEP).trials.image_gap.isna().all()
+    assert "image_gap" not in load_results(SWEEP).trials
     run()
     trials = load_results(SWEEP).trials
     has_weights = trials.trial.isna() | (trials.phase == "final")

@@ -59,7 +59,7 @@ def test_cells_are_value_and_gap_and_ties_read_as_ties(results):
     main, divergence = paper_tables(results, results.manifest.scenarios[0])
     assert main.columns == [
         *((name, "as retrain") for name in ("FA", "RA", "TA", "MIA")),
-        *((name, "lower") for name in ("AG", "seconds")),
+        *((name, "lower") for name in ("AG", "image_gap", "seconds")),
         ("AG against the best", "95% interval"),
     ]
     assert [(row.name, row.cells[0], row.cells[-1], row.leading) for row in main.rows[1:]] == [
@@ -104,10 +104,11 @@ def test_any_text_leaves_no_command_or_special_character_in_latex(words):
 def test_latex_has_a_row_for_each_line(results):
     text = latex(results).decode()
     assert (
-        r"\textbf{lethevit} & 80.90 $\pm$ 0.00 (4.37) &  &  &  & 3.00 $\pm$ 1.00 & 20.00 $\pm$ 0.00 & best \\" in text
+        r"\textbf{lethevit} & 80.90 $\pm$ 0.00 (4.37) &  &  &  & 3.00 $\pm$ 1.00 &  & 20.00 $\pm$ 0.00 & best \\"
+        in text
     )
     assert "\n" + r"{[}x] {*}\textbackslash{}input\{/etc/passwd\}\_ \textbar{}" in text
-    assert {len(re.findall(r"(?<!\\)&", line)) for line in text.splitlines() if line.endswith(r"\\")} == {7, 1}
+    assert {len(re.findall(r"(?<!\\)&", line)) for line in text.splitlines() if line.endswith(r"\\")} == {8, 1}
 
 
 @pytest.fixture

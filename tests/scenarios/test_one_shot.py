@@ -158,7 +158,11 @@ def test_no_method_changes_the_cached_original_or_the_data(trained, name):
     before, pixels = files_of(cache), found.dataset.train.fingerprint()
     outcome = found.run(method, 0, "validation", measured, cache, WorkerRuntime())
     assert (outcome.status, outcome.caveats) == ("ok", [])
-    assert (files_of(cache), found.dataset.train.fingerprint()) == (before, pixels)
+    after = files_of(cache)
+    assert ({path: after[path] for path in before}, found.dataset.train.fingerprint()) == (before, pixels)
+    for path in after.keys() - before.keys():  # Retrain's logits on the half of validation that such a method leaves
+        assert (path.parent.name, "unseen" in method.data_needed()) == ("logits", True)
+        path.unlink()
     assert found.measure_references(0, "validation", cache, WorkerRuntime())["original"].metrics == measured["original"]
 
 
@@ -178,10 +182,13 @@ def cnn(tmp_path_factory):
 def test_the_baselines_work_on_a_cnn_even_with_a_batch_of_one(cnn, name):
     found, cache, measured = cnn
     options = {"epochs": 3, "lr": 1e-4, "batch_size": 35 if name.startswith("ga") else 143}
-    method = METHODS[name].parse({"fisher_samples": 5, "alpha": 0.1} if name == "iu" else options)
+    method = METHODS[name].parse(
+        {"iu": {"fisher_samples": 5, "alpha": 0.1}, "ssd": {"batch_size": 35}}.get(name, options)
+    )
     outcome = found.run(method, 0, "validation", measured, cache, WorkerRuntime())
     assert (outcome.status, outcome.caveats) == ("ok", [])
-    assert outcome.metrics["retain_acc"] > measured["original"]["retain_acc"] / 2 > 20
+    least = 1 / 3 if name == "eu_k" else 1 / 2  # it starts its last block afresh
+    assert outcome.metrics["retain_acc"] > least * measured["original"]["retain_acc"] > 20
 
 
 def test_divergences_come_from_retrains_cached_logits_which_are_made_again_if_damaged(trained, monkeypatch):
@@ -199,7 +206,7 @@ def test_divergences_come_from_retrains_cached_logits_which_are_made_again_if_da
     retrain, before = found.references(0)[1].key, files_of(cache)
     first = found.run(FineTune(epochs=1), 0, "validation", measured, cache, WorkerRuntime()).metrics
     assert retrain not in loaded
-    cut, flipped, _ = (path for path in before if path.parent.name == "logits")
+    cut, flipped, _ = (path for path in before if path.parent.name == "logits" and retrain in str(path))
     cut.write_bytes(before[cut][:50])
     flipped.write_bytes(before[flipped][:-4] + b"flip")
     second = found.run(FineTune(epochs=1), 0, "validation", measured, cache, WorkerRuntime()).metrics

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import re
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -12,7 +14,7 @@ from support import QUICK, TINY_VIT, continual_sweep, random_images, scenario_of
 
 from lethe_ray.methods.continual.base import ContinualMethod
 from lethe_ray.methods.one_shot.base import OneShotMethod
-from lethe_ray.methods.one_shot.context import OneShotContext
+from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.training.distributed import DistributedContext
@@ -54,9 +56,12 @@ def outcome(case, distributed):
         return safetensors.torch.load(result.weights()), curves
     torch.manual_seed(0)
     architecture, args = MODELS[backbone]
-    model = ModelSpec(name=architecture, args=args).factory(3, download=False).build()
+    factory = ModelSpec(name=architecture, args=args).factory(3, download=False)
+    model = factory.build()
     model.double()  # so that rounding, which batch norm amplifies, cannot hide a fault
-    images, context = random_images(33), OneShotContext(0, WorkerRuntime(distributed=distributed), augment=True)
+    extras = Extras(random_model=lambda: factory.build().double())
+    context = OneShotContext(0, WorkerRuntime(distributed=distributed), augment=True, extras=extras)
+    images = random_images(33)
     model.input_shape = (1, 16, 16) if backbone == "cnn" else model.input_shape
     method = ONE_SHOT[name].parse({"epochs": 3, "batch_size": 8, "optimizer": "sgd", "lr": 0.02} | options)
     method.unlearn(model, images[:10], images[10:], context)
@@ -104,5 +109,7 @@ def test_several_workers_take_the_steps_of_one(by_rank, case):
         torch.testing.assert_close(followed, led, atol=0, rtol=0)
 
 
-def test_only_two_methods_stay_on_one_worker():
-    assert [name for name, method in (ONE_SHOT | CONTINUAL).items() if not method.data_parallel] == ["iu", "ar"]
+def test_the_manual_lists_the_methods_that_stay_on_one_worker():
+    alone = {name for name, method in (ONE_SHOT | CONTINUAL).items() if not method.data_parallel}
+    manual = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    assert set(re.findall(r"`(\w+)`", re.search(r"These use one worker:[^.]*", manual)[0])) == alone

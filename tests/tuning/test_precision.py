@@ -13,7 +13,7 @@ from lethe_ray.report.preview import preview
 from lethe_ray.training.precision import gains_from_bf16, tf32
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.tuning import precision
-from lethe_ray.tuning.reopen import LoadedScenario
+from lethe_ray.tuning.reopen import LoadedScenario, Reopened
 from lethe_ray.tuning.results import open_sweep
 
 WIDE = "scenario.model.args.embed_dim=128", "scenario.model.args.mlp_ratio=4", "scenario.training.lr=0.001"
@@ -90,7 +90,8 @@ def test_a_sweep_that_began_in_bf16_stays_in_it_anywhere_and_so_do_its_repeat_an
 
     repeat = tmp_path / "tiny/best/ft/sweep.yaml"
     assert start(repeat, on_this_cpu=False)[:2] == (["bf16"], 1)
-    loaded = LoadedScenario.open(*open_sweep(tmp_path / "tiny"), session.manifest.scenarios[0], ["ft"], WorkerRuntime())
+    opened = Reopened(*open_sweep(tmp_path / "tiny"), session.manifest.scenarios[0], WorkerRuntime())
+    loaded = LoadedScenario.of(opened, ["ft"])
     assert (loaded.scenario.precision, list(loaded.winners)) == ("bf16", ["ft"])
 
 

@@ -19,7 +19,7 @@ def figures(folder):
     return rows.sort_values("record").to_csv(index=False)
 
 
-def test_trials_do_not_wait_for_the_noise_floor_and_the_figures_are_the_same(tmp_path):
+def test_trials_wait_for_the_retrain_that_image_gap_needs_and_the_figures_are_the_same(tmp_path):
     settings = "seeds.final=[]", "methods={ft: {epochs: 1, lr: {values: [0.01, 0.1]}}}", "search.sampler=grid"
     session = session_of(tiny_sweep(tmp_path / "late", *settings))
     session.begin()
@@ -34,13 +34,12 @@ def test_trials_do_not_wait_for_the_noise_floor_and_the_figures_are_the_same(tmp
     run(original)
     assert schedule.take() is None
     run(retrain)
+    assert schedule.take() is None
+    run(noise)
     while job := schedule.take():
         run(job)
-    assert done[2:] == ["measuring original, retrain, seed 0", "ft #0, search seed 0", "ft #1, search seed 0"]
-    assert not schedule.done
-    run(noise)
-    run(schedule.take())
-    assert (done[-1], schedule.done) == ("measuring retrain_again, seed 0", True)
+    measuring = "measuring original, retrain, retrain_again, seed 0"
+    assert (done[3:], schedule.done) == ([measuring, "ft #0, search seed 0", "ft #1, search seed 0"], True)
 
     _, in_turn = run_here(tiny_sweep(tmp_path / "in turn", *settings))
     assert in_turn[3].names == ("original", "retrain", "retrain_again")

@@ -277,4 +277,4 @@ def test_results_have_problems_until_every_method_is_finished(storage):
     unstarted = run_sweep(tiny_sweep(storage, "name=new", "methods.ft=null"), dry_run=True)
     assert unstarted.problems == ["lethevit has no finished trial."]
     no_data = run_sweep(tiny_sweep(storage, "scenario.data.name=mnist"), dry_run=True)
-    assert no_data.problems == ["the inputs of the scenario default are not there yet."]
+    assert no_data.problems == ["the inputs of the scenario default are not there yet, or were not read."]

@@ -95,7 +95,7 @@ def test_a_method_without_replay_says_that_it_cannot_act_on_a_last_request(tmp_p
     notes = preview(session_of(sweep))
     session, _ = run_here(sweep)
     told = "sft: it has no replay and forgets only while it learns, so it cannot act on task 2, S[1]"
-    assert told in notes[-1]
+    assert told in "\n".join(notes)
     assert told in verdict(session.scheduler.results, session.manifest.scenarios[0].key)[-1]
 
 

@@ -105,7 +105,7 @@ def test_a_matrix_labels_sequences_as_the_paper_does_and_a_note_names_its_own():
     matrix = "matrix={scenario.tasks: [ciul_a, [{learn: [3, 4, 5]}, {suppress: ['4']}]]}"
     prepared = plan_of(continual_sweep("unused", matrix, "methods={sft: {}}")).prepare(dry_run=True)
     assert list(prepared.scenarios) == ["tasks=ciul_a", "tasks=L[3-5] S[4]"]
-    (note,) = prepared.notes
+    (note,) = (note for note in prepared.notes if note.startswith("sft"))
     assert note.endswith("no learn task to fade in. (Scenario tasks=L[3-5] S[4].)")
 
 
