@@ -1,8 +1,8 @@
-# All ten one-shot methods with equal budgets: a small ViT learns from 4,500 images of Fashion-MNIST, then forgets 10%.
+# Ten one-shot methods with equal budgets: a small ViT learns from 4,500 images of Fashion-MNIST, then forgets 10%.
 #
 #   lethe-ray sweep sweeps/baselines.yaml
 #
-# It downloads the data (30 MB). docs/results.md has its table and its time, and the same sweep on CIFAR-100.
+# It downloads the data (30 MB). It takes about 45 minutes on two cores. leaderboard.yaml has every method.
 # The paper's rates are for pretrained models under SGD, so these ranges are wider and higher.
 name: baselines
 scenario:
