@@ -15,7 +15,9 @@ scenario:
 matrix:
   scenario.forget.pick: [random, memorised]
 methods:
-  ft: &default {search: default}
+  mimic: &default {search: default}
+  mimic_untuned: {type: mimic}
+  ft: *default
   ga: *default
   ga_ft: *default
   iu: *default

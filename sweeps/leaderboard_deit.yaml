@@ -11,6 +11,8 @@ scenario:
   training: {optimizer: sgd, lr: 3e-3, schedule: one_cycle, epochs: 8, batch_size: 32}
   forget: {fraction: 0.2}
 methods:
+  mimic: {search: default}
+  mimic_untuned: {type: mimic}
   ft: &default {search: default, epochs: 3, batch_size: 32}
   qmul: *default
   amun: *default

@@ -1,4 +1,4 @@
-# LetheViT against FT on scikit-learn's digits: a very small ViT learns from 1,168 images, then forgets half of them.
+# Mimic, LetheViT and FT on scikit-learn's digits: a very small ViT learns from 1,168 images, then forgets half.
 #
 #   lethe-ray sweep sweeps/quickstart.yaml
 #
@@ -13,6 +13,7 @@ scenario:
   training: {optimizer: adamw, lr: 3e-3, schedule: one_cycle, epochs: 40, batch_size: 64}
   forget: {fraction: 0.5}
 methods:
+  mimic: {} # nothing is searched, so it runs once
   lethevit:
     optimizer: adamw
     schedule: cosine

@@ -162,7 +162,7 @@ class Shadow(AuditJob):
             method, model = method_type.load().parse(params), inputs.factory.restore(base.serialise()).to(device)
             assert isinstance(method, OneShotMethod)
             unseen = None if inputs.validation is None else pool[inputs.validation]
-            extras = Extras(pool[inputs.steering], inputs.factory.build_uninitialized, untrained)
+            extras = Extras(pool[inputs.steering], inputs.factory.build_uninitialized, untrained, self.training.epochs)
             own = derive_seed(seed, "method")
             context = OneShotContext(
                 own, runtime, augment=inputs.augment, unseen=unseen, whole_classes=whole, extras=extras

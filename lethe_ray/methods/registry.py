@@ -17,6 +17,7 @@ from lethe_ray.methods.one_shot import (
     lethevit,
     lotus,
     masked_distill,
+    mimic,
     neggrad_plus,
     perturb,
     qmul,
@@ -36,6 +37,7 @@ _RESERVED = frozenset(
 )
 """The first release's names. An installed package keeps any other name, so that its users' sweeps do not change."""
 BUILT_IN: Mapping[str, tuple[type[MethodOptions], int]] = {
+    "mimic": (mimic.Mimic, 1),
     "lethevit": (lethevit.LetheViT, 1),
     "ft": (ft.FineTune, 1),
     "ga": (ga.GradientAscent, 1),

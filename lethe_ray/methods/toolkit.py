@@ -12,7 +12,8 @@ from lethe_ray.models.layers import blocks, freeze_statistics, last_blocks, weig
 from lethe_ray.models.networks import build_network, initialise
 from lethe_ray.training.context import Context
 from lethe_ray.training.fisher import Penalty, fisher_diagonal
-from lethe_ray.training.gradients import batch_gradients, flat, mean_gradient, shaped_like
+from lethe_ray.training.gradients import batch_gradients, flat, margin_slope, mean_gradient, shaped_like
+from lethe_ray.training.leave_out import ease_levels
 from lethe_ray.training.loop import (
     ByEpoch,
     ImageLoss,
@@ -26,4 +27,5 @@ from lethe_ray.training.loop import (
     predict,
 )
 from lethe_ray.training.losses import distillation, margins, with_margins
-from lethe_ray.training.optimizers import fused_optimizer
+from lethe_ray.training.neediest import Neediest
+from lethe_ray.training.optimizers import clip_each_step, fused_optimizer

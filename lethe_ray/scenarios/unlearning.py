@@ -56,6 +56,7 @@ class UnlearningScenario(Scenario):
     compared_with: tuple[str, ...] = (ORIGINAL,)
     """The reference models that are shown beside a winner."""
     own_metrics = OwnMetrics()
+    training_epochs: int | None = None
 
     def __init__(self, dataset: Dataset, factory: ModelFactory, partition: Partition, *, augment: bool) -> None:
         self.dataset = dataset
@@ -135,7 +136,7 @@ class UnlearningScenario(Scenario):
             unseen=None if partition.whole_classes else validation,
             memo=runtime.cache.get("memo", depends_on, dict) if shares else None,
             whole_classes=partition.whole_classes,
-            extras=Extras(unseen, self.factory.build_uninitialized, self._starting_model()),
+            extras=Extras(unseen, self.factory.build_uninitialized, self._starting_model(), self.training_epochs),
         )
 
     def parts(self, seed: int, split: Split, runtime: WorkerRuntime) -> dict[str, ImageSet]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lethe_ray.data.images import ImageSet
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.training.loop import cross_entropy
+from lethe_ray.training.losses import margins
 
 
 def batch_gradients(model: Classifier, images: ImageSet, batch_size: int) -> Iterator[tuple[int, Sequence[Tensor]]]:
@@ -35,3 +36,13 @@ def shaped_like(model: Classifier, vector: Tensor) -> list[Tensor]:
     parameters = list(model.parameters())
     parts = vector.split([parameter.numel() for parameter in parameters])
     return [part.view(parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]
+
+
+def margin_slope(model: Classifier, images: ImageSet) -> float:
+    """Return the L1 norm of the gradient of the images' mean margin, as one batch in training mode.
+
+    Adam moves every weight by about its learning rate, so a step changes that margin by up to the rate times this.
+    """
+    batch, trained = images.inputs(model.input_shape), [one for one in model.parameters() if one.requires_grad]
+    margin = margins(model.train(len(batch) > 1)(batch.images), batch.labels).mean()
+    return float(sum(one.abs().sum() for one in torch.autograd.grad(margin, trained, materialize_grads=True)))

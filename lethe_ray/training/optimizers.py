@@ -24,3 +24,14 @@ def fused_optimizer(recipe: Recipe, parameters: Iterable[torch.nn.Parameter]) ->
         for parameter in optimizer.param_groups[0]["params"]:
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def clip_each_step(optimizer: torch.optim.Optimizer, norm: float) -> None:
+    """Make the optimizer scale its whole gradient down to at most this Euclidean norm before each step."""
+
+    def clip(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        scale = getattr(optimizer, "grad_scale", None)  # in fp16, a fused optimizer unscales within its step
+        parameters = [one for group in optimizer.param_groups for one in group["params"]]
+        torch.nn.utils.clip_grad_norm_(parameters, norm if scale is None else norm * float(scale), foreach=True)
+
+    optimizer.register_step_pre_hook(clip)

@@ -11,8 +11,8 @@ from lethe_ray.options import Count, NonNegative, Options, Positive, Share
 
 INFERENCE_BATCH = 256
 OptimizerName = Literal["sgd", "adam", "adamw"]
-ScheduleName = Literal["constant", "cosine", "one_cycle"]
-_WARM_UP = 0.3
+ScheduleName = Literal["constant", "cosine", "one_cycle", "linear"]
+_WARM_UP, _LINEAR_WARM_UP = 0.3, 0.1
 
 
 class Recipe(Options):
@@ -38,9 +38,11 @@ class Recipe(Options):
         return build_optimizer(self, parameters, fused=None)
 
     def rate(self, step: int, steps: int) -> float:
-        """Return the learning rate of a step, counted from 0. `one_cycle` rises linearly, then falls as a cosine."""
+        """Return the learning rate of a step, counted from 0. `one_cycle` and `linear` begin with a linear warm-up."""
         if self.schedule == "constant":
             return self.lr
+        if self.schedule == "linear":
+            return self.lr * min((step + 1) / (_LINEAR_WARM_UP * steps + 1), (1 - step / steps) / (1 - _LINEAR_WARM_UP))
         rising = int(_WARM_UP * steps) if self.schedule == "one_cycle" else 0
         if step < rising:
             return self.lr * (step + 1) / (rising + 1)

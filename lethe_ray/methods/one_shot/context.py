@@ -21,6 +21,7 @@ class Extras:
     unseen: ImageSet | None = None
     random_model: Callable[[], Classifier] | None = None
     starting_model: Callable[[], Classifier] | None = None
+    epochs: int | None = None
 
 
 class OneShotContext(Context):
@@ -28,6 +29,7 @@ class OneShotContext(Context):
 
     Attributes:
         whole_classes: Whether no class of the forget set is retained.
+        training_epochs: For how many epochs the Original was trained, or `None` if that is unknown.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class OneShotContext(Context):
         self.whole_classes = whole_classes
         self._unseen = unseen
         self._extras = extras or Extras()
+        self.training_epochs = self._extras.epochs
 
     def unseen_accuracy(self, model: Classifier) -> float:
         """Return the validation accuracy of `model`, from 0 to 1, or 0 if whole classes are being forgotten."""

@@ -42,7 +42,7 @@ class OneShot(UnlearningScenario):
         self, dataset: Dataset, factory: ModelFactory, training: ReferenceRecipe, partition: Partition
     ) -> None:
         super().__init__(dataset, factory, partition, augment=training.augment)
-        self.training = training
+        self.training, self.training_epochs = training, training.epochs
         self._model_key = factory.key()
         request = partition.forget_count if partition.fixed is None else hash_array(partition.fixed)
         among = [hash_array(partition.pool)] * (partition.fixed is None and partition.candidates is not None)
