@@ -10,14 +10,15 @@ from lethe_ray.cli import main
 
 SWEEPS = Path(__file__).parents[1] / "sweeps"
 PLANS = {
-    "quickstart": "9 reference models and 46 runs",
+    "quickstart": "9 reference models and 50 runs",
     "fashion": "up to 26 runs",
     "baselines": "up to 150 runs",
     "ablations": "up to 77 runs",
     "deit": "up to 333 runs",
     "deit_cpu": "up to 36 runs",
-    "leaderboard": "up to 360 runs",
-    "leaderboard_deit": "up to 35 runs",
+    "leaderboard": "up to 386 runs",
+    "leaderboard_deit": "up to 46 runs",
+    "leaderboard_resnet": "up to 18 runs",
     "rts_quickstart": "4 reference models and 33 runs",
     "rts": "up to 528 runs",
     "rts_short": "up to 120 runs",

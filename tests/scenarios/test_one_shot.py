@@ -183,7 +183,7 @@ def test_the_baselines_work_on_a_cnn_even_with_a_batch_of_one(cnn, name):
     found, cache, measured = cnn
     options = {"epochs": 3, "lr": 1e-4, "batch_size": 35 if name.startswith("ga") else 143}
     method = METHODS[name].parse(
-        {"iu": {"fisher_samples": 5, "alpha": 0.1}, "ssd": {"batch_size": 35}}.get(name, options)
+        {"iu": {"fisher_samples": 5, "alpha": 0.1}, "ssd": {"batch_size": 35}, "mimic": {}}.get(name, options)
     )
     outcome = found.run(method, 0, "validation", measured, cache, WorkerRuntime())
     assert (outcome.status, outcome.caveats) == ("ok", [])

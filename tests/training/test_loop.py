@@ -9,6 +9,7 @@ from lethe_ray.errors import Diverged
 from lethe_ray.methods.one_shot.lethevit import LetheViT
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import cross_entropy, fit_images, predict
+from lethe_ray.training.optimizers import clip_each_step, fused_optimizer
 from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
 
@@ -34,6 +35,7 @@ def test_two_steps_of_sgd_match_the_update_written_out():
         ("constant", [1, 1, 1, 1]),
         ("cosine", [1, 0.853553, 0.5, 0.146447]),
         ("one_cycle", [0.5, 1, 0.75, 0.25]),
+        ("linear", [1 / 1.4, 0.75 / 0.9, 0.5 / 0.9, 0.25 / 0.9]),
     ],
 )
 def test_schedules(schedule, rates):
@@ -126,3 +128,13 @@ def test_parameter_groups_keep_learning_rates_of_their_own_under_the_schedule_in
     for _ in range(2):
         fit_images(model, random_images(4), recipe, context, optimizer=optimizer)
     assert used == pytest.approx(expected * 2)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize(("norm", "expected"), [(1, [-0.6, -0.8]), (10, [-3, -4])])
+def test_clipping_does_not_depend_on_the_loss_scale(scaled, norm, expected):
+    weight, scaler = torch.nn.Parameter(torch.zeros(2)), torch.GradScaler("cpu", 1024.0, enabled=scaled)
+    clip_each_step(optimizer := fused_optimizer(Recipe(lr=1, momentum=0, weight_decay=0), [weight]), norm)
+    scaler.scale(weight @ torch.tensor([3.0, 4.0])).backward()
+    scaler.step(optimizer)
+    assert weight.tolist() == pytest.approx(expected, abs=1e-5)

@@ -11,7 +11,8 @@ An image's margin m is its true logit less the log-sum-exp of the others.
    half, and not at all for a whole class. The Original is no teacher, as matching it would hold on to what it knows.
 4. Batches. Each has the retained images whose errors were largest and longest ago, and forget images in turn.
 5. Steps. Adam takes clipped steps, which must be large, or fine-tuning brings the images back. The peak rate is that at
-   which one step could change a batch's mean margin by `step_size`, so it follows the network's size and scale.
+   which one step could change a batch's mean margin by `step_size`, so it follows the network's size and scale. It is
+   scaled by the accuracy on retain, since a model that does not fit its data is slow to recover from large steps.
 
 docs/mimic.md has the ablations, the related work and the limits.
 """
@@ -30,6 +31,7 @@ from lethe_ray.methods.lazy import (
     ImageSet,
     Neediest,
     OneShotContext,
+    accuracy,
     clip_each_step,
     ease_levels,
     fit,
@@ -48,7 +50,7 @@ _MOST_FOR_EACH, _LEAST_FOR_EACH, _SMALL_REQUEST, _LEAST_STEPS = 1250, 12, 100, 3
 _ROUNDS, _LEAST_STEPS_IN_ROUND = 10, 8
 _VISITS = 10
 _UNSEEN = 512
-_MOMENTUM, _CLIP, _HIGHEST_LR = 0.6, 0.1, 0.02
+_MOMENTUM, _CLIP, _HIGHEST_LR, _LEAST_FIT = 0.6, 0.1, 0.02, 0.2
 
 
 class Mimic(OneShotMethod):
@@ -114,8 +116,9 @@ class Mimic(OneShotMethod):
         return (-found).sigmoid().where(retained, 1)
 
     def _peak_lr(self, model: Classifier, retain: ImageSet) -> float:
-        slope = margin_slope(model, retain.sample(self.batch_size))
-        return self.step_size / max(slope, self.step_size / _HIGHEST_LR)
+        batch = retain.sample(self.batch_size)
+        change = self.step_size * max(accuracy(model, batch), _LEAST_FIT)
+        return change / max(margin_slope(model, batch), change / _HIGHEST_LR)
 
     def _optimizer(self, model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
         clip_each_step(optimizer := fused_optimizer(recipe, model.parameters()), _CLIP)

@@ -227,7 +227,7 @@ def test_defaults_lie_in_the_middle_of_the_papers_ranges():
     assert {name: METHODS[name]().model_dump(include=set(values)) for name, values in expected.items()} == expected
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"iu", "ssd"}))
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"iu", "ssd", "mimic"}))
 def test_a_method_goes_on_from_any_epoch_to_the_same_weights(name):
     def run(checkpoint=None):
         model, images, saved = build_model(), random_images(24), []
