@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -34,6 +35,7 @@ def one_output() -> Iterator[None]:
         yield
         return
     CellOutput.current = output = CellOutput()
+    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm says this when timm or Optuna imports it
     try:
         yield
     finally:

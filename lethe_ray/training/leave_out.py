@@ -45,7 +45,7 @@ class KernelRidge:
         self.left_out: Tensor = wanted - self._weights / inverse.diag()[:, None]
 
     def logits(self, features: Tensor) -> Tensor:
-        return self._kernel(F.normalize(features - self._mean)) @ self._weights
+        return self._kernel(F.normalize(features - self._mean)).mm(self._weights)
 
     def _kernel(self, rows: Tensor) -> Tensor:
         return (_SHARPNESS * (rows @ self._rows.T - 1)).exp() + 1

@@ -17,6 +17,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
+from ray.widgets.util import in_notebook
 
 from lethe_ray.executors.ray import compat
 from lethe_ray.executors.ray.capacity import Capacity
@@ -168,6 +169,8 @@ def run_experiment(queue: JobQueue, resource_plan: ResourcePlan, capacity: Capac
 
     with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
         run_config = tune.RunConfig(name="sweep", storage_path=scratch, callbacks=[_Listener(state)], verbose=0)
+        if in_notebook():
+            run_config.progress_reporter = _Silent()
         tuner = tune.Tuner(tune.with_resources(job, resources), tune_config=tune_config, run_config=run_config)
         try:
             compat.fit_unwrapped(tuner)
@@ -176,6 +179,13 @@ def run_experiment(queue: JobQueue, resource_plan: ResourcePlan, capacity: Capac
                 state.release(job_id)
     if not queue.done:
         raise KeyboardInterrupt  # Tune catches Ctrl-C, stops its trials and returns
+
+
+class _Silent(tune.ProgressReporter):
+    """Stands in for Tune's notebook reporter, which clears the cell's output even with `verbose=0`."""
+
+    def should_report(self, trials: list[Trial], done: bool = False) -> bool:
+        return False
 
 
 def _beside_driver() -> dict[str, float]:
