@@ -40,9 +40,9 @@ def select(table: Table, where: Where, notes: list[str]) -> Table:
                 f"{counted(missed, 'row')} would be left out whose {name} looks alike: "
                 f"{some_of(list(map(show, near)))}. Select those values too, or list the paths that are meant"
             )
-        if not _DECIDING_HEADER.search(name.casefold()) and (value := _heading_blanks(cells, values)):
+        if not _DECIDING_HEADER.search(name.casefold()) and (heading := _heading_blanks(cells, values)):
             raise ValueError(
-                f"its column {name} has each value once, and blanks below {show(value)}, which may mean the same. "
+                f"its column {name} has each value once, and blanks below {show(heading)}, which may mean the same. "
                 "Give every row a value, such as none"
             )
         chosen &= {row for row in rows if cells[row] in values}
