@@ -36,6 +36,10 @@ class FixedAims(Mimic):
         return self._kept
 
 
+class Symmetric(Mimic):
+    _below_aim: float = 1
+
+
 class RetainInTurn(Mimic):
     def _errors(self, found: Tensor, retained: Tensor) -> Tensor:
         return torch.ones_like(found)
@@ -57,6 +61,7 @@ VARIANTS = {
     "own_order": lambda aims: OwnOrder(),
     "no_noise": lambda aims: Mimic(noise=0),
     "fixed_aims": lambda aims: FixedAims(),
+    "symmetric": lambda aims: Symmetric(),
     "retain_in_turn": lambda aims: RetainInTurn(),
     "no_clipping": lambda aims: NoClipping(),
     "small_steps": lambda aims: Mimic(step_size=1),

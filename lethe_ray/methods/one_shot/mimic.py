@@ -8,7 +8,7 @@ An image's margin m is its true logit less the log-sum-exp of the others.
    are read again before each round. A class that is forgotten whole has no unseen images. Its aim is the median margin
    that the Original gives that class on images of other classes.
 3. Loss. A retained image has its cross-entropy, and a forget image w Huber(m(x) - a(x)). Falling below the aim counts
-   half, and not at all for a whole class. The Original is no teacher, as matching it would hold on to what it knows.
+   3/4, and not at all for a whole class. The Original is no teacher, as matching it would hold on to what it knows.
 4. Batches. Each has the retained images whose errors were largest and longest ago, and forget images in turn.
 5. Steps. Adam takes clipped steps, which must be large, or fine-tuning brings the images back. The peak rate is that at
    which one step could change a batch's mean margin by `step_size`, so it follows the network's size and scale. It is
@@ -63,6 +63,7 @@ class Mimic(OneShotMethod):
     noise: NonNegative = 0.5
     """The standard deviation that is added to each level's normal score."""
     batch_size: BatchSize = 64
+    _below_aim: float = 0.75
 
     def data_needed(self) -> Sequence[DataName]:
         return "forget", "retain", "unseen"
@@ -82,7 +83,7 @@ class Mimic(OneShotMethod):
 
         def loss(model: Classifier, batch: ImageBatch) -> Tensor:
             found, rows = margins(model(batch.images), batch.labels), forget.indices_of(batch)
-            retained, weights = rows < 0, torch.where(found > aims[rows], 1, stays[rows] / 2)
+            retained, weights = rows < 0, torch.where(found > aims[rows], 1, stays[rows] * self._below_aim)
             missed = self.forget_weight * weights * F.huber_loss(found, aims[rows], reduction="none")
             stream.report(batch, self._errors(found, retained))
             return F.softplus(-found).where(retained, missed).mean()  # softplus(-m) is the cross-entropy

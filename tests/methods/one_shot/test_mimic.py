@@ -39,7 +39,9 @@ def by_hand(case, unseen, stays):
             aims[stays] = np.quantile(margins_of(w, ux, uy), LEVELS[: stays.sum()])
         found = margins_of(w, case.x, case.y)
         excess = found[case.f] - aims
-        pulls = np.r_[0.45 * excess.clip(-1, 1) * np.where(excess > 0, 1, stays / 2), -1 / (1 + np.exp(found[case.r]))]
+        pulls = np.r_[
+            0.45 * excess.clip(-1, 1) * np.where(excess > 0, 1, 0.75 * stays), -1 / (1 + np.exp(found[case.r]))
+        ]
         gradient = (pulls[:, None, None] * slopes_of(w, case.x, case.y)).mean(axis=0)
         gradient *= min(1, 0.1 / np.linalg.norm(gradient))
         first, second = 0.6 * first + 0.4 * gradient, 0.999 * second + 0.001 * gradient**2
