@@ -7,7 +7,7 @@ from lethe_ray.evaluation.one_shot import ORIGINAL
 from lethe_ray.storage.records import Manifest, Metrics, Record
 from lethe_ray.tuning.results import SweepResults
 
-_REMEDY = "Raise --max-accuracy-drop or --trials; finished trials are kept."
+_REMEDY = "Raise --max-accuracy-drop if accuracy was lost, or else search further. Finished trials are kept."
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _broken_limits(metrics: Metrics, manifest: Manifest) -> list[str]:
 def _success(run: Record, before: Metrics) -> list[str]:
     after = run.metrics
     return [
-        f"{run.method} lowers holdout_gap from {before['holdout_gap']:.2f} to {after['holdout_gap']:.2f}.",
+        f"{run.method} takes holdout_gap from {before['holdout_gap']:.2f} to {after['holdout_gap']:.2f}.",
         f"Accuracy on the forgotten images goes from {before['forget_acc']:.1f}% to {after['forget_acc']:.1f}%, "
         f"where the new model has {after['unseen_acc']:.1f}% on images like them that it never saw.",
         f"Accuracy on the test images goes from {before['test_acc']:.1f}% to {after['test_acc']:.1f}%.",
@@ -75,10 +75,12 @@ def _failure(results: SweepResults, key: str) -> str:
         return "Every trial diverged or failed. The search's report has the errors."
     improved = [trial for trial in trials if "improvement" not in _broken_limits(trial.metrics, results.manifest)]
     if not improved:
-        gap = results.reference(key, ORIGINAL, "search")[0].metrics["holdout_gap"]
+        best = max((trial.metrics for trial in trials), key=lambda metrics: metrics["improvement"])
+        gap = best["holdout_gap"] + best["improvement"]  # on the images that judged this trial
         return (
             f"No trial improves on doing nothing, which has holdout_gap {gap:.2f} on validation. Either the listed "
-            "images already look like unseen ones to this test, or it takes more --trials."
+            "images already look like unseen ones to this test, or they are few or unusual for their classes, or it "
+            "takes a wider search."
         )
     least_drop = min(trial.metrics["accuracy_drop"] for trial in improved)
     return (
