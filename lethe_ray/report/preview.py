@@ -21,9 +21,11 @@ def _describe(session: Session) -> list[str]:
     plan, search = session.plan, session.plan.settings.search
     objectives = ", ".join(f"{name} ({direction})" for name, direction in plan.objectives.items())
     seeds = ", ".join(f"{phase} seeds {listed}" for phase, listed in plan.seeds.items())
+    searched = any(spec.space.describe() for spec in plan.method_specs)
+    goal = f"{search.sampler} search for" if searched else "No options are searched. Runs are judged by"
     lines = [
         f"Sweep {plan.name}, in {display_path(plan.folder.root.location)}",
-        f"  {search.sampler} search for {objectives}; {seeds}",
+        f"  {goal} {objectives}; {seeds}",
     ]
     if plan.settings.matrix:
         lines.append(f"  {counted(len(plan.cells), 'scenario')}: {'; '.join(cell.label for cell in plan.cells)}")

@@ -164,6 +164,12 @@ def test_a_wider_range_with_a_spent_budget_is_pointed_out(storage):
     assert "ft: its search space has changed, and its budget counts 2 earlier trials" in notes[-1]
 
 
+def test_the_plan_names_a_sampler_only_when_something_is_searched(storage):
+    assert "search for avg_gap (min)" in preview(session_of(tiny_sweep(storage)))[1]
+    fixed = preview(session_of(tiny_sweep(storage, "methods={ft: {epochs: 1}}")))
+    assert fixed[1].startswith("  No options are searched. Runs are judged by avg_gap (min)")
+
+
 def test_a_matrix_shares_the_original_and_exports_by_scenario(storage):
     sweep = tiny_sweep(
         storage, "matrix={scenario.forget.fraction: [0.2, 0.4]}", "name=grid", "methods={ft: {epochs: 1}}"
