@@ -34,7 +34,7 @@ def test_the_worked_examples_pass(capsys, name):
 
 @pytest.mark.parametrize("name", built_in_methods(OneShotMethod))
 def test_our_one_shot_methods_pass(name):
-    options = {"iu": {"fisher_samples": 5}, "ssd": {"alpha": 1}}.get(name, {"epochs": 3})
+    options = {"iu": {"fisher_samples": 5}, "ssd": {"alpha": 1}, "mimic": {}}.get(name, {"epochs": 3})
     assert check_method(BUILT_IN[name][0], options) == []
 
 
