@@ -21,7 +21,7 @@ def _describe(session: Session) -> list[str]:
     plan, search = session.plan, session.plan.settings.search
     objectives = ", ".join(f"{name} ({direction})" for name, direction in plan.objectives.items())
     seeds = ", ".join(f"{phase} seeds {listed}" for phase, listed in plan.seeds.items())
-    searched = any(spec.space.describe() for spec in plan.method_specs)
+    searched = any(spec.space.searched for spec in plan.method_specs)
     goal = f"{search.sampler} search for" if searched else "No options are searched. Runs are judged by"
     lines = [
         f"Sweep {plan.name}, in {display_path(plan.folder.root.location)}",
