@@ -26,6 +26,8 @@ def run_plan(
     lease = Lease(plan.folder.root)
     try:
         with nullcontext() if dry_run else lease.held():
+            for name in () if dry_run else plan.folder.remove_damaged_weights():
+                logger.warning("%s is damaged. Its run is done again if the weights are needed.", name)
             session = Session(plan, prepared, on_this_cpu=executor.on_this_cpu)
             for line in preview(session):
                 logger.info(line)

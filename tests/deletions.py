@@ -2,8 +2,10 @@
 
 import functools
 import hashlib
+import json
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -64,3 +66,24 @@ def make_request(root, forget=range(60)):
 def checksums(*folders):
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
     return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def arguments(root, *more, model="model", out="out"):
+    paths = {"model": model, "data": "images", "forget": "delete.txt", "out": out}
+    return ["unlearn", *(f"--{option}={root / name}" for option, name in paths.items()), *more]
+
+
+def of_class(label):
+    return [row for row in PARTS["train"] if LABELS[row] == label]
+
+
+def receipt_in(out):
+    return json.loads((out / "receipt.json").read_text())
+
+
+def accuracy_of(model_folder, rows):
+    """In plain timm."""
+    model = timm.create_model(f"local-dir:{model_folder}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    guesses = model(torch.stack([transform(Image.fromarray(PIXELS[row])) for row in rows])).argmax(1)
+    return 100 * (guesses.numpy() == LABELS[list(rows)]).mean()

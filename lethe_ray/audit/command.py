@@ -1,5 +1,6 @@
 """Runs the attacks on each scenario of a sweep, and writes `audit/`."""
 
+import json
 import logging
 import tempfile
 from collections.abc import Sequence
@@ -21,13 +22,13 @@ from lethe_ray.evaluation.continual import JOINT
 from lethe_ray.executors import Executor, executor_for
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.report.console import logging_to_stderr
-from lethe_ray.report.html import render_template
 from lethe_ray.report.tables import scenario_title, to_csv
+from lethe_ray.report.templates import render_template
 from lethe_ray.scenarios.one_shot.scenario import OneShot
 from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import Folder, display_path, file_name
 from lethe_ray.storage.lease import Lease
-from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder
+from lethe_ray.storage.records import FORMAT_VERSION, Manifest, ScenarioEntry, SweepFolder, Value
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.tuning.reopen import LoadedScenario, Reopened, chosen, chosen_scenarios
@@ -59,7 +60,8 @@ class AuditRequest:
             raise InputError(f"--relearn-epochs {self.relearn_epochs}: use 0 or more.")
 
 
-def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> None:
+def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> dict[str, dict[str, Value]]:
+    """Write the audit of each scenario, and return the last one's findings by model."""
     manifest = results.manifest
     entries = chosen_scenarios("--scenario", request.scenarios, manifest)
     methods = chosen("--method", request.methods, [method.label for method in manifest.methods])
@@ -82,6 +84,8 @@ def audit(folder: SweepFolder, results: SweepResults, request: AuditRequest) -> 
         logger.info("Page: %s", display_path(target.path(_PAGE)))
         logger.info("\n  ".join(["Verdicts:", *findings.verdicts]))
         logger.info("Each check raises a false alarm now and then, so confirm a narrow finding on other images.")
+    rows = json.loads(findings.models.to_json(orient="records"))
+    return {row["model"]: row for row in rows}
 
 
 def _attacked(

@@ -60,9 +60,18 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--images", type=int, default=6, metavar="N", help="forget images to show (default: 6)")
 
     summary = "make your own trained model forget a list of its training images"
-    status = "exit status: 0 a model is exported, 1 none is good enough or the run failed, 2 bad input, 130 interrupted"
-    unlearn = add("unlearn", commands.unlearn, summary, status)
-    add_unlearn_flags(unlearn)
+    status = (
+        "exit status: 0 a model is exported, 1 none is good enough or the run failed, 2 bad input, 3 with --strict the "
+        "verdict is not forgotten, 130 interrupted"
+    )
+    add_unlearn_flags(add("unlearn", commands.unlearn, summary, status))
+
+    status = "exit status: 0 intact and forgotten, 1 not intact, 2 bad input, 3 intact with another verdict"
+    verify = add("verify", commands.verify, "check the result of unlearn against its receipt", status)
+    verify.add_argument("folder", metavar="OUT", help="the --out of unlearn")
+    verify.add_argument("--data", metavar="DIR_OR_MANIFEST", help="also run the tests again, on these images")
+    verify.add_argument("--model", metavar="[DIR/]MODULE:FUNCTION", help="with --data, builds a network of your own")
+    verify.add_argument("--key", metavar="PUBLIC.pem", help="require a signature by this Ed25519 key")
 
     summary = "attack a sweep's winners with U-LiRA, relearning and a linear probe, and give each a verdict"
     audit = add("audit", commands.audit, summary)
@@ -73,6 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     audit.add_argument("--method", metavar="LABEL", help="only these methods' winners", **many)
     audit.add_argument("--set", metavar="KEY=VALUE", help="change resources, as in resources.runner=local", **many)
     audit.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster instead of starting one here")
+    audit.add_argument("--sign", metavar="KEY.pem", help="sign a request's receipt again, once it has the results")
 
     check = add("check", commands.check, "check that a method of your own keeps the rules on which a sweep relies")
     check.add_argument("method", metavar="[DIR/]MODULE:CLASS", help="such as sweeps/own/neggrad:NegGradPlus")

@@ -54,16 +54,25 @@ def explain(options: Namespace) -> int:
 def audit(options: Namespace) -> int:
     with _opened(options.folder, "the audit stopped ({}). Run it again to go on from here.") as opened:
         from lethe_ray.audit.command import AuditRequest, audit
+        from lethe_ray.deletion.audited import add_audit
+        from lethe_ray.deletion.signing import private_key
 
-        sizes = options.shadows, options.relearn_epochs
-        audit(*opened, AuditRequest(options.scenario, options.method, *sizes, options.address, options.set))
+        sizes, key = (options.shadows, options.relearn_epochs), private_key(options.sign) if options.sign else None
+        rows = audit(*opened, AuditRequest(options.scenario, options.method, *sizes, options.address, options.set))
+        add_audit(*opened, rows, key)
     return 0
 
 
 def unlearn(options: Namespace) -> int:
     from lethe_ray.deletion.command import unlearn
 
-    return 0 if unlearn(vars(options)) else 1
+    return unlearn(vars(options))
+
+
+def verify(options: Namespace) -> int:
+    from lethe_ray.deletion.verify import verify
+
+    return verify(options.folder, options.data, options.model, options.key)
 
 
 def check(options: Namespace) -> int:

@@ -16,11 +16,24 @@ def add_unlearn_flags(command: ArgumentParser) -> None:
     add("--forget-where", metavar="COLUMN=VALUE", help="only these rows of the list, or else of the manifest", **many)
     add("--column", metavar="NAME", help="the column of the list that names the images")
     add("--out", required=True, metavar="DIR", help="for the model, the report and the receipt")
-    add("--trials", type=int, default=8, metavar="N", help="for each method (default: 8)")
+    add("--strict", action="store_true", help="export only a model whose verdict is forgotten, or else exit with 3")
+    add("--budget", type=float, metavar="PASSES", help="the most training, in passes over the images (default: 10)")
     drop = "of accuracy on held-out images (default: 2)"
     add("--max-accuracy-drop", type=float, default=2.0, metavar="POINTS", help=drop)
-    add("--set", metavar="KEY=VALUE", help="change the sweep, as in methods.salun=null", **many)
+    add("--subject", metavar="TEXT", help="a ticket or a name, for the receipt and the report")
+    add("--subject-column", metavar="NAME", help="the manifest's column that says whose each image is")
+    add("--sign", metavar="KEY.pem", help="sign the receipt with this Ed25519 key")
+    add("--retained-sample", action="store_true", help="train/ has only some of the retained images")
+    add("--keep-classes", action="store_true", help="forget no class whole, even if none of its images is retained")
     add("--dry-run", action="store_true", help="check everything and estimate the time; write nothing")
+
+    add = command.add_argument_group(
+        "searching", "These tune several methods with Ray, which costs far more."
+    ).add_argument
+    add("--trials", type=int, metavar="N", help="search, with this many trials for each method")
+    add("--set", metavar="KEY=VALUE", help="change the sweep, as in methods.qmul=null; methods imply a search", **many)
+    add("--address", metavar="RAY_ADDRESS", help="join this Ray cluster instead of starting one here")
+    add("--keep-weights", action="store_true", help="keep each method's best weights in search/")
 
     add = command.add_argument_group("how you run the model", "Without these, the usual values are tried.").add_argument
     add("--weights", metavar="SET", help="plain, averaged, or the name of a set in the checkpoint")

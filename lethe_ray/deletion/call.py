@@ -2,9 +2,10 @@
 
 import io
 import os
+import re
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
@@ -14,10 +15,12 @@ from torch.utils.data import Dataset
 
 from lethe_ray.config.matrix import ONLY_SCENARIO, MatrixCell
 from lethe_ray.data.torch_datasets import seeded
-from lethe_ray.deletion.out_folder import MODEL, OutFolder
+from lethe_ray.deletion.out_folder import OutFolder
 from lethe_ray.deletion.request import DeletionRequest
 from lethe_ray.deletion.search import Search
-from lethe_ray.errors import under
+from lethe_ray.deletion.signing import private_key
+from lethe_ray.deletion.terms import Terms
+from lethe_ray.errors import InputError, SweepError, under
 from lethe_ray.executors.resources import Node
 from lethe_ray.models.from_module import STATE_DICT, Module, copy_of
 from lethe_ray.report.console import logging_to, make_console
@@ -25,6 +28,9 @@ from lethe_ray.report.notebook import one_output
 from lethe_ray.scenarios.base import InputCache
 from lethe_ray.scenarios.deletion.in_memory import InMemorySpec
 from lethe_ray.storage import local_path
+from lethe_ray.storage.receipts import MODEL
+
+_FLAGS = re.compile(r"--(strict|budget|subject|sign|trials|max-accuracy-drop|set|out)\b")
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,11 @@ class Unlearned(Generic[Module]):
     """The result of `unlearn`.
 
     Attributes:
-        model: A copy of the given model with the new weights, or `None` if no trial was good enough.
-        verdict: `not_forgotten` if there is no model or the images still stand out, and otherwise `inconclusive`.
-        before: The metrics of the given model, on the half of `unseen` that ranked no trial.
+        verdict: `forgotten`, `not_forgotten` or `inconclusive`.
+        model: A copy of the given model with the new weights, or `None` if none is exported.
+        before: The metrics of the given model, on the half of `unseen` that did not steer.
         after: Those of the new model, or none.
-        summary: The findings and warnings, as sentences.
+        summary: The verdict, its evidence and the warnings, as sentences.
         receipt: The content of `receipt.json`, or `None` if there is no model.
     """
 
@@ -51,11 +57,17 @@ class Unlearned(Generic[Module]):
 def unlearn(
     model: Module,
     forget: Dataset[Any],
-    retain: Dataset[Any],
-    unseen: Dataset[Any],
+    retain: Dataset[Any] | None,
+    unseen: Dataset[Any] | None,
     out: str | os.PathLike[str] | None = None,
     *,
-    trials: int = 8,
+    strict: bool = False,
+    budget: float | None = None,
+    subject: str | None = None,
+    sign: str | os.PathLike[str] | None = None,
+    retained_sample: bool = False,
+    keep_classes: bool = False,
+    trials: int | None = None,
     max_accuracy_drop: float = 2.0,
     overrides: Mapping[str, Any] | Iterable[str] = (),
     quiet: bool = False,
@@ -65,23 +77,32 @@ def unlearn(
     Args:
         model: Any network that gives logits. It is not changed.
         forget: The training items to forget, as (input, label), with the transform that you evaluate with.
-        retain: All the other training items.
-        unseen: Items that the model never saw. One half ranks the trials, and the other confirms the winner.
-        out: A folder for the weights, the receipt and the report, from which the same call resumes. Without one, no
-            file is left behind.
-        trials: The number of trials of each method.
+        retain: All the other training items, or `None` if they are gone.
+        unseen: Items that the model never saw. One half steers, and the other judges. Whole classes can do without.
+        out: A folder for the weights, the receipt and the report. Without one, no file is left behind.
+        strict: Return a model only if the verdict is `forgotten`.
+        budget: The most training, in passes over `forget` and `retain`. The default is 10.
+        subject: A ticket or a name, for the receipt and the report.
+        sign: The PEM file of an Ed25519 key, with which the receipt in `out` is signed.
+        retained_sample: Whether `retain` has only some of the retained items.
+        keep_classes: Forget no class whole, even if `retain` has no item of it.
+        trials: Search in place of steering, with this many trials of each method.
         max_accuracy_drop: The points of accuracy on `unseen` that may be lost.
-        overrides: Values of the sweep to replace, as with `--set`: `{"methods.salun": None}`, for example.
+        overrides: Values of the sweep to replace, as with `--set`: `{"methods.qmul": None}`, for example.
         quiet: Print nothing. Messages still go to the `lethe_ray` logger.
 
     Returns:
-        The new model, its metrics and its receipt.
+        The verdict, the new model, its metrics and its receipt.
 
     Raises:
         InputError: The model or the data cannot be used, or do not fit each other. Nothing has been trained.
         SweepError: The run cannot go on.
     """
     with ExitStack() as stack:
+        stack.enter_context(_naming_arguments())
+        if sign is not None and out is None:
+            raise InputError("sign: the signature is a file beside the receipt. Give a folder as out.")
+        terms = Terms(budget, strict, subject, None if sign is None else private_key(os.fspath(sign)))
         stack.enter_context(seeded(0))
         stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
         stack.enter_context(torch.enable_grad())
@@ -95,7 +116,9 @@ def unlearn(
         changes = (
             overrides if isinstance(overrides, Mapping) else [overrides] if isinstance(overrides, str) else [*overrides]
         )
-        search = Search(folder, {"from_python": True}, trials, max_accuracy_drop, changes, resources)
+        scenario = {"from_python": True, "retained_sample": retained_sample, "keep_classes": keep_classes}
+        scenario = {name: True for name, given in scenario.items() if given}
+        terms.check_fits(search := Search(folder, scenario, trials, max_accuracy_drop, changes, resources))
         (out_folder := OutFolder(folder)).check_free([])
         with (raw := search.without_methods()).with_source_location(), under("scenario"):
             spec = InMemorySpec.parse(raw.values["scenario"])
@@ -103,15 +126,30 @@ def unlearn(
             spec.holding(model, {"forget": forget, "retain": retain, "unseen": unseen}),
             InputCache(download=False),
         )
-        request = DeletionRequest(search, MatrixCell(ONLY_SCENARIO, spec, raw), spec.prepare(inputs), inputs)
-        outcome = request.carry_out(quiet=quiet)
-        assert outcome is not None
-        verdict, receipt, new = outcome.verdict, outcome.receipt, None
+        request = DeletionRequest(search, terms, MatrixCell(ONLY_SCENARIO, spec, raw), spec.scenario(inputs), inputs)
+        outcome, new = request.carry_out(quiet=quiet), None
+        receipt = outcome.receipt
         if receipt:
             weights = torch.load(io.BytesIO((out_folder.root / MODEL).read(STATE_DICT)), weights_only=True)
             (new := copy_of(model)).load_state_dict(weights)
             new.zero_grad()  # the given model's gradients may stem from the forgotten items
         if out is not None:
             out_folder.log_paths(exported=receipt is not None)
-    after, summary = dict(receipt.after) if receipt else {}, verdict.sentences + outcome.warnings
-    return Unlearned(new, verdict.word, dict(verdict.before), after, summary, receipt.model_dump() if receipt else None)
+    after, content = (dict(receipt.after), receipt.content()) if receipt else ({}, None)
+    summary = list(map(_with_arguments, outcome.sentences))
+    return Unlearned(new, outcome.verdict.word, dict(outcome.before), after, summary, content)
+
+
+@contextmanager
+def _naming_arguments() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, SweepError) as error:
+        if len(error.args) == 1:
+            error.args = (_with_arguments(str(error)),)
+        raise
+
+
+def _with_arguments(text: str) -> str:
+    """Name this function's arguments in place of the command's flags."""
+    return _FLAGS.sub(lambda flag: "overrides" if flag[1] == "set" else flag[1].replace("-", "_"), text)

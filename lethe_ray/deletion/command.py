@@ -15,12 +15,15 @@ from lethe_ray.scenarios.deletion.spec import DeletionSpec
 from lethe_ray.storage.records import SweepFolder
 
 logger = logging.getLogger(__name__)
+NOT_FORGOTTEN_STATUS = 3
 
 
-def unlearn(arguments: Mapping[str, Any]) -> bool:
-    """Carry out a request, and return whether a model was good enough to be exported."""
+def unlearn(arguments: Mapping[str, Any]) -> int:
+    """Carry out a request, and return the exit status."""
     flags, dry_run = Flags(arguments), arguments["dry_run"]
+    terms = flags.terms()
     search = flags.search()
+    terms.check_fits(search)
     out = OutFolder(search.folder)
     with flags.with_source_location(raw := search.without_methods()):
         (cell,) = matrix_cells(raw, {})
@@ -34,10 +37,13 @@ def unlearn(arguments: Mapping[str, Any]) -> bool:
             check_paths(spec)
             logger.info("Reading the model, the images and the list.")
             scenario = spec.scenario(inputs)
+            spec.subjects(inputs)
     from lethe_ray.deletion.request import DeletionRequest  # imports torch
 
-    request = DeletionRequest(search, cell, scenario, inputs, skimmed=inputs.skims(spec.file_count(inputs)))
-    outcome = request.carry_out(dry_run=dry_run)
-    if outcome:
-        out.log_paths(exported=outcome.receipt is not None)
-    return outcome is None or outcome.receipt is not None
+    request = DeletionRequest(search, terms, cell, scenario, inputs)
+    if dry_run:
+        request.preview(skimmed=inputs.skims(spec.file_count(inputs)))
+        return 0
+    exported = request.carry_out().receipt is not None
+    out.log_paths(exported=exported)
+    return 0 if exported else NOT_FORGOTTEN_STATUS if terms.strict else 1

@@ -9,6 +9,8 @@ from typing import Any
 
 from lethe_ray.config.raw import RawConfig
 from lethe_ray.deletion.search import Search
+from lethe_ray.deletion.signing import private_key
+from lethe_ray.deletion.terms import Terms
 from lethe_ray.errors import BadValue, InputError, Key
 from lethe_ray.storage import local_path
 
@@ -24,6 +26,7 @@ _KEYS: dict[Key, str] = {
     ("forget", "column"): "column",
     ("forget", "where"): "forget_where",
     ("labels",): "classes",
+    ("subject_column",): "subject_column",
 }
 """The flag behind each key of the `scenario` section."""
 _TABLES = ".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl"
@@ -39,10 +42,16 @@ class Flags:
         for name in ("model", "data", "out"):
             if not given[name] or ("://" in given[name] and not (name == "data" and given[name].startswith("s3://"))):
                 raise InputError(f"--{name} {given[name]!a}: give a path on this machine.")
-        scenario = {"model": self._model(), "data": self._data(), "forget": self._forget(), "labels": self._classes()}
+        scenario = {"model": self._model(), "data": self.data(), "forget": self._forget(), "labels": self._classes()}
+        scenario |= {name: given[name] or None for name in ("subject_column", "retained_sample", "keep_classes")}
         return Search(
             _path(given["out"]), _filled(scenario), given["trials"], given["max_accuracy_drop"], given["set"], {}
         )
+
+    def terms(self) -> Terms:
+        given, key = self.values, self.values["sign"]
+        options = (given["budget"], given["strict"], given["subject"], None if key is None else private_key(key))
+        return Terms(*options, given["keep_weights"], given["address"])
 
     @contextmanager
     def with_source_location(self, raw: RawConfig) -> Iterator[None]:
@@ -67,10 +76,10 @@ class Flags:
         given = self.values
         model = {name: given[name] for name in _MODEL_FLAGS} | {name: _items(given[name]) for name in ("mean", "std")}
         return _filled(
-            self._model_name() | {"checkpoint": given["checkpoint"] and str(_path(given["checkpoint"]))} | model
+            self.model_name() | {"checkpoint": given["checkpoint"] and str(_path(given["checkpoint"]))} | model
         )
 
-    def _model_name(self) -> dict[str, str]:
+    def model_name(self) -> dict[str, str]:
         name = self.values["model"]
         path = _path(name.removeprefix("local-dir:"))
         if name.startswith("hf-hub:"):
@@ -94,7 +103,7 @@ class Flags:
             raise InputError(f"--model {name}: there is no such folder. {advice}")
         return {"name": name}
 
-    def _data(self) -> dict[str, Any]:
+    def data(self) -> dict[str, Any]:
         text = self.values["data"]
         address = text if text.startswith("s3://") else str(_path(text))
         is_table = os.path.isfile(address) or (text.lower().endswith(_TABLES) and not os.path.isdir(address))  # noqa: PTH112, PTH113
@@ -111,7 +120,7 @@ class Flags:
             raise InputError("give one list with --forget, or select a manifest's rows with --forget-where.")
         if files and (not files[0] or "://" in files[0]):
             raise InputError(f"--forget {files[0]!a}: give a path on this machine.")
-        if not files and "manifest" not in self._data():
+        if not files and "manifest" not in self.data():
             raise InputError(
                 "--forget-where selects rows of a table. Give a manifest as --data, or a list as --forget."
             )

@@ -1,22 +1,31 @@
 """Measures before any training the model's accuracy, and a job's memory and speed."""
 
+import logging
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 import psutil
 import torch
 from torch import Tensor
 
+from lethe_ray.config.settings import Resources
 from lethe_ray.data.images import ImageSet
+from lethe_ray.deletion.candidates import first_candidate
+from lethe_ray.deletion.case import Case
 from lethe_ray.deletion.search import BATCH_SIZE
-from lethe_ray.errors import Diverged, InputError, one_line
-from lethe_ray.evaluation.one_shot import PARTS
+from lethe_ray.errors import Diverged, InputError, counted, one_line, some_of
+from lethe_ray.executors.resources import check_fits_here
 from lethe_ray.models.classifier import Classifier
+from lethe_ray.scenarios.deletion.inventory import classes_of
 from lethe_ray.scenarios.deletion.scenario import Deletion
-from lethe_ray.training.loop import cross_entropy, predict
+from lethe_ray.training.loop import accuracy, cross_entropy
+from lethe_ray.training.precision import cpu_has_bf16
 from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.speed import SpeedSettings
 
+logger = logging.getLogger(__name__)
 _SAMPLE = 256
 _PROBE_BATCH = 8
 _PROCESS_BYTES = 10**9
@@ -33,20 +42,56 @@ class Preflight:
     job_bytes: int
 
     @classmethod
-    def run(cls, scenario: Deletion) -> "Preflight":
-        runtime = WorkerRuntime.on_best_device()
-        model, parts = scenario.factory.build().to(runtime.device), scenario.parts(0, "validation", runtime)
-        torch.manual_seed(0)
-        samples = {part: parts[part].sample(_SAMPLE) for part in PARTS}
+    def run(cls, case: Case, *, timed: bool) -> "Preflight":
+        model = case.scenario.factory.build().to(case.runtime.device)
+        parts = {"retained": case.retain, "listed": case.forget, "validation": case.validation.sample}
         try:
-            predicted = {part: predict(model, images).argmax(dim=1) for part, images in samples.items()}
+            accuracies = {
+                name: 100 * accuracy(model, part.sample(_SAMPLE).images) for name, part in parts.items() if part
+            }
         except Diverged as error:
             raise InputError("the model's outputs on these images are not finite. Check its weights.") from error
-        accuracy = {part: 100 * _share(predicted[part] == samples[part].labels.cpu()) for part in PARTS}
         try:
-            return cls(accuracy, *_probe(model, samples["retain"][:_PROBE_BATCH]))
+            return cls(accuracies, *_probe(model, (case.retain or case.forget).images[:_PROBE_BATCH], timed=timed))
         except RuntimeError as error:
             raise InputError(f"the model cannot be trained ({one_line(error)}).") from error
+
+    def log(self, case: Case, search_seconds: float | None) -> None:
+        """Log the image counts, the model's accuracy and the estimated duration of a search."""
+        inventory = case.inventory
+        counts = (f"{len(getattr(inventory, part)):,} {part}" for part in ("forget", "retain", "validation", "test"))
+        logger.info(f"Images: {', '.join(counts)}, in {len(classes_of(inventory.trained)):,} classes")
+        by_class = Counter(file.class_name for file in inventory.forget).most_common()
+        shares = [f"{'all ' * (name in inventory.whole_classes)}{count:,} of {name}" for name, count in by_class]
+        logger.info(f"To forget: {some_of(shares, 20)}.")
+        if case.subjects:
+            others = counted(case.unseen_subjects, "subject")
+            logger.info(
+                f"The column {case.subjects.column} gives the subjects. Test has {others} that the model never saw."
+            )
+        *first, last = (f"{value:.1f}% on {name}" for name, value in self.accuracy.items())
+        logger.info(
+            f"The model scores {' and '.join(filter(None, [', '.join(first), last]))} images (up to 256 of each)."
+        )
+        if case.scenario.assumed:
+            logger.info(
+                "If your own figures differ from these, the model is not run as you run it: give the options above."
+            )
+        if search_seconds is not None:
+            logger.info(f"The whole search should take about {_duration(search_seconds)} on this machine.\n")
+
+    def log_steering(self, case: Case, budget: float) -> None:
+        """Log the first run and its estimated duration. The tests and the aims add about half to its training."""
+        candidate, count = first_candidate(case), len(case.inventory.trained)
+        images, threads = (
+            candidate.images(budget * count),
+            torch.get_num_threads() if case.runtime.device.type == "cpu" else 1,
+        )
+        seconds = 1.5 * images * self.seconds_per_image / threads
+        logger.info(
+            f"The first run is {candidate.name}, for {images / count:.1f} of the {budget:g} passes in the budget. "
+            f"With its tests, it should take about {_duration(seconds)} on this machine."
+        )
 
     def cores_per_job(self, cores: int) -> int:
         """Return 1, or more if one job on every core would not fit in memory."""
@@ -61,11 +106,23 @@ class Preflight:
         return (trained + (evaluated + monitored) / 3) * self.seconds_per_image / workers
 
 
-def _share(hits: Tensor) -> float:
-    return hits.double().mean().item()
+def runtime_for(resources: Resources | None, scenario: Deletion) -> WorkerRuntime:
+    """Return this process's device and precision: those that `resources` asks for, or else the fastest."""
+    runtime = WorkerRuntime.on_best_device()
+    if resources:
+        check_fits_here(resources)
+    precision, device = resources.precision if resources else "auto", runtime.device
+    device = torch.device("cpu") if resources and resources.gpus_per_trial == 0 else device
+    if precision == "auto" and device.type == "cpu" and cpu_has_bf16() and scenario.gains_from_bf16():
+        precision = "bf16"
+    return WorkerRuntime(device, speed=SpeedSettings(precision, resources.compile if resources else None))
 
 
-def _probe(model: Classifier, images: ImageSet) -> tuple[float, int]:
+def _duration(seconds: float) -> str:
+    return counted(max(1, round(seconds / 60)), "minute")
+
+
+def _probe(model: Classifier, images: ImageSet, *, timed: bool) -> tuple[float, int]:
     """Time a training step, and return the seconds per image and the estimated bytes that a job needs."""
     batch, saved, times = images.inputs(model.input_shape), [], []
 
@@ -75,15 +132,17 @@ def _probe(model: Classifier, images: ImageSet) -> tuple[float, int]:
 
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         cross_entropy(model, batch).backward()
-    timed = images[torch.arange(BATCH_SIZE) % len(images)].inputs(model.input_shape) if sum(saved) < 2e8 else batch
+    if not timed:
+        return 0.0, 0
+    larger = images[torch.arange(BATCH_SIZE) % len(images)].inputs(model.input_shape) if sum(saved) < 2e8 else batch
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         for _ in range(2):
             began = time.perf_counter()
-            loss = cross_entropy(model, timed)
+            loss = cross_entropy(model, larger)
             torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)[0].sum().item()
-            times.append((time.perf_counter() - began) / len(timed))
+            times.append((time.perf_counter() - began) / len(larger))
     finally:
         torch.set_num_threads(threads)
     weights = sum(parameter.nbytes for parameter in model.parameters())

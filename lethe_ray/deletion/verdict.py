@@ -1,89 +1,101 @@
-"""Picks the model to export from a finished deletion sweep, or says why there is none."""
+"""Draws the verdict from what the tests found, and puts both into words."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from lethe_ray.evaluation.deletion import LOST_CLASSES, TOO_LITTLE, TOO_MUCH
-from lethe_ray.evaluation.one_shot import ORIGINAL
-from lethe_ray.storage.records import Manifest, Metrics, Record
-from lethe_ray.tuning.results import SweepResults
+from lethe_ray.errors import counted
+from lethe_ray.storage.receipts import FORGOTTEN, INCONCLUSIVE, NOT_FORGOTTEN, Check, EarlierRequest, Findings, Receipt
+from lethe_ray.storage.records import Metrics, Value
 
-_REMEDY = "Raise --max-accuracy-drop if accuracy was lost, or else search further. Finished trials are kept."
+TITLES = {
+    "accuracy": "Accuracy",
+    "confidence": "Confidence, as a percentile",
+    "order": "Agreement with each image's difficulty",
+    "relearning": "Accuracy after fine-tuning on retained images",
+    "class_accuracy": "Accuracy on the forgotten classes",
+    "class_unseen": "Accuracy on unseen images of those classes",
+    "class_relearning": "Accuracy on those classes after fine-tuning",
+}
+OUTCOMES = {"passed": "passed", "too_high": "failed, too high", "too_low": "failed, too low", "open": "undecided"}
+_MEANINGS = {
+    FORGOTTEN: "Within the margins of every test, the model treats the listed images as if it had never seen them.",
+    INCONCLUSIVE: "No test finds that the listed images stand out, but the evidence does not rule it out.",
+}
+_AUDIT_ALARMS = "remembers", "forgot_too_much"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The run to export, if any, with the original model's test metrics and an explanation."""
+    word: str
+    meaning: str
+    reasons: list[str]
+    """Why it is not `forgotten`."""
 
-    before: Metrics
-    run: Record | None
-    sentences: list[str]
+    @classmethod
+    def of(cls, findings: Findings, audit: Mapping[str, Value] | None = None) -> "Verdict":
+        doubts, failed = list(findings.doubts.values()), [test for test in findings.tests if test.failed]
+        if audit and audit.get("verdict") in _AUDIT_ALARMS:
+            doubts.append(f"The audit's verdict is {audit['verdict']}.")
+        if failed:
+            return cls(NOT_FORGOTTEN, _failure(failed), doubts)
+        if any(request.came_back for request in findings.earlier):
+            return cls(NOT_FORGOTTEN, "The images of an earlier request stand out again.", doubts)
+        if not doubts and (not findings.tests or any(test.outcome == "open" for test in findings.tests)):
+            doubts.append("An interval reaches beyond its margin. By chance, that happens to a retrained model too.")
+        word = INCONCLUSIVE if doubts else FORGOTTEN
+        return cls(word, _MEANINGS[word], doubts)
 
-    @property
-    def word(self) -> str:
-        """`not_forgotten` if the listed images stand out. Averages that agree can be faked, so they prove no more."""
-        stands_out = self.run is None or any(text.startswith((TOO_MUCH, TOO_LITTLE)) for text in self.run.caveats)
-        return "not_forgotten" if stands_out else "inconclusive"
+    @classmethod
+    def in_receipt(cls, receipt: Receipt) -> "Verdict":
+        if not receipt.is_of_first_release:
+            return cls.of(receipt, receipt.audit)
+        word = NOT_FORGOTTEN if receipt.verdict == NOT_FORGOTTEN else INCONCLUSIVE
+        return cls(word, "This receipt is older than the tests. It has only averages, which can be faked.", [])
+
+    @classmethod
+    def without_a_model(cls, causes: list[str]) -> "Verdict":
+        return cls(NOT_FORGOTTEN, "No model is exported.", causes)
 
     @property
     def headline(self) -> str:
-        if self.run is None:
-            return f"Verdict: {self.word}."
-        if self.word == "inconclusive":
-            return "Verdict: inconclusive. On average the listed images look like unseen ones, which proves no more."
-        return f"Verdict: {self.word}. A model is exported, but the listed images still stand out from unseen ones."
-
-    @classmethod
-    def of(cls, results: SweepResults) -> "Verdict":
-        """Pick the winner that is best on validation. The test split can only reject a winner, and never ranks one."""
-        manifest = results.manifest
-        key = manifest.scenarios[0].key
-        before = next((run.metrics for run in results.reference(key, ORIGINAL, "final")), {})
-        winners = filter(None, (results.winner(key, method.label) for method in manifest.methods))
-        rejections: list[str] = []
-        for winner in sorted(winners, key=lambda trial: trial.metrics["holdout_gap"]):
-            run = winner.exported_run(manifest)
-            broken = _broken_limits(run.metrics, manifest) if run else []
-            lost = [text for text in run.caveats if text.startswith(LOST_CLASSES)] if run else []
-            if run and not broken and not lost:
-                return cls(before, run, [*_success(run, before), *rejections])
-            if lost:
-                rejections.append(f"{winner.method} met the limits on validation, but {lost[0]}")
-                continue
-            cause = f"has {manifest.format_metrics(run.metrics, broken)}" if run else "diverged or failed"
-            rejections.append(f"{winner.method} met the limits on validation, but on test it {cause}.")
-        causes = [*rejections, _REMEDY] if rejections else [_failure(results, key)]
-        return cls(before, None, ["No model is exported.", *causes])
+        return f"Verdict: {self.word}. {self.meaning}"
 
 
-def _broken_limits(metrics: Metrics, manifest: Manifest) -> list[str]:
-    return [name for name, limit in manifest.require.items() if limit.excess(metrics[name])]
+def describe(findings: Findings, before: Metrics, after: Metrics) -> Iterator[str]:
+    """Yield the evidence, as sentences."""
+    for name, images in (("forget_acc", "listed"), ("test_acc", "test")):
+        if name in after:
+            yield f"Accuracy on the {images} images goes from {before[name]:.1f}% to {after[name]:.1f}%."
+    yield from map(describe_test, findings.tests)
+    yield from map(describe_earlier, findings.earlier)
 
 
-def _success(run: Record, before: Metrics) -> list[str]:
-    after = run.metrics
-    return [
-        f"{run.method} takes holdout_gap from {before['holdout_gap']:.2f} to {after['holdout_gap']:.2f}.",
-        f"Accuracy on the forgotten images goes from {before['forget_acc']:.1f}% to {after['forget_acc']:.1f}%, "
-        f"where the new model has {after['unseen_acc']:.1f}% on images like them that it never saw.",
-        f"Accuracy on the test images goes from {before['test_acc']:.1f}% to {after['test_acc']:.1f}%.",
-    ]
-
-
-def _failure(results: SweepResults, key: str) -> str:
-    trials = results.usable(key)
-    if not trials:
-        return "Every trial diverged or failed. The search's report has the errors."
-    improved = [trial for trial in trials if "improvement" not in _broken_limits(trial.metrics, results.manifest)]
-    if not improved:
-        best = max((trial.metrics for trial in trials), key=lambda metrics: metrics["improvement"])
-        gap = best["holdout_gap"] + best["improvement"]  # on the images that judged this trial
-        return (
-            f"No trial improves on doing nothing, which has holdout_gap {gap:.2f} on validation. Either the listed "
-            "images already look like unseen ones to this test, or they are few or unusual for their classes, or it "
-            "takes a wider search."
-        )
-    least_drop = min(trial.metrics["accuracy_drop"] for trial in improved)
+def describe_test(test: Check) -> str:
+    against = "a retrained model has 0" if test.name.startswith("class_") else f"unseen images have {test.unseen:.1f}"
+    margin = f", margin {test.margin:g}" if test.margin else ""
     return (
-        f"No trial that improves on doing nothing meets the limits. The least loss of accuracy among them is "
-        f"{least_drop:.2f} points. {_REMEDY}"
+        f"{TITLES.get(test.name, test.name)}: {OUTCOMES[test.outcome]}. It is {test.listed:.1f}, and {against} "
+        f"(90% interval of the difference {test.low:+.1f} to {test.high:+.1f}{margin})."
     )
+
+
+def describe_earlier(request: EarlierRequest) -> str:
+    title, gone = f"Earlier request {request.number}", request.files - request.measured
+    if not request.tests:
+        cause = "no held-out images are there to compare with" if request.measured else "its files are gone"
+        return f"{title}: not measured, as {cause}. Later training may have undone some of it."
+    state = "has come back" if request.came_back else "does not stand out beyond chance"
+    repair = "was forgotten again in this run, and " * request.repaired
+    test, unknown = request.tests[0], f" Nothing is known about the {gone:,} that are gone." * bool(gone)
+    figures = f"{test.listed:.1f}% right of {counted(request.measured, 'image')}, against {test.unseen:.1f}%"
+    return f"{title}: {repair}{state} ({figures}).{unknown}"
+
+
+def _failure(failed: list[Check]) -> str:
+    if any(test.outcome == "too_high" and "relearning" not in test.name for test in failed):
+        return "The model still does better on the listed images than it would if it had never seen them."
+    if any(test.outcome == "too_high" for test in failed):
+        return "The listed images are only hidden: fine-tuning on other images brings them back."
+    if all(test.name == "order" for test in failed):
+        return "The averages match, but the model gets other images wrong than a retrained one would."
+    return "The model has forgotten too much: doing worse on the listed images than on unseen ones can reveal them."

@@ -11,9 +11,9 @@ from lethe_ray.explain.probe import probe
 from lethe_ray.methods.one_shot.masks import check_ratio, maskable_grid
 from lethe_ray.models.attention import PatchGrid
 from lethe_ray.options import share_of
-from lethe_ray.report.html import render_template
 from lethe_ray.report.pictures import Picture
 from lethe_ray.report.tables import scenario_title, to_csv
+from lethe_ray.report.templates import render_template
 from lethe_ray.storage import display_path, file_name
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.training.runtime import WorkerRuntime

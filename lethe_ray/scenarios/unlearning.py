@@ -105,7 +105,7 @@ class UnlearningScenario(Scenario):
             history = apply_method(method, model, forget, retain, context, self.partition.requests)
             seconds = context.seconds
             # Evaluate what would be exported: the weights alone, without hooks or wrappers.
-            weights = self._as_exported(model.serialise())
+            weights = self.as_exported(model.serialise())
             logits = self._logits(weights, bench.parts, runtime)
             metrics = evaluate(self.scenario_type, self._outputs(logits, seconds, measured, bench))
             metrics |= self._further_metrics(weights, bench)
@@ -197,7 +197,7 @@ class UnlearningScenario(Scenario):
     def _caveats(self, metrics: Metrics, logits: Logits, bench: Bench) -> list[str]:
         return []
 
-    def _as_exported(self, weights: bytes) -> bytes:
+    def as_exported(self, weights: bytes) -> bytes:
         return weights
 
     def _logits(self, weights: bytes, parts: Mapping[str, ImageSet], runtime: WorkerRuntime) -> Logits:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, Self
 
+import safetensors
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from lethe_ray.errors import CorruptFileError, InputError, one_line
@@ -273,6 +274,17 @@ class SweepFolder:
 
     def load_manifest(self) -> Manifest | None:
         return Manifest.load(self.root, self.MANIFEST) if self.root.exists(self.MANIFEST) else None
+
+    def remove_damaged_weights(self) -> list[str]:
+        """Remove the weight files that cannot be read, and return their paths."""
+        damaged = []
+        for name in (name for name in self.weights.files() if name.endswith(".safetensors")):
+            try:
+                safetensors.deserialize(self.weights.read(name))
+            except safetensors.SafetensorError:
+                self.weights.remove(name)
+                damaged.append(self.weights.path(name))
+        return damaged
 
     @staticmethod
     def weights_name(record_id: str) -> str:

@@ -22,6 +22,7 @@ from lethe_ray.training.recipe import INFERENCE_BATCH
 _SAMPLE = 2048
 """The most training images that set the scale. The fit is cubic in their number."""
 _WIDTH = 8192
+_SMALL_SIDE = 16
 _DEPTH = 0.66
 _OWN_WEIGHT = 0.5
 _RIDGE = 0.1
@@ -100,3 +101,24 @@ def _narrowed(features: Tensor) -> Tensor:
         return features
     signs = 2 * torch.randint(2, (width,), generator=torch.Generator().manual_seed(0)) - 1
     return F.pad(features * signs.to(features.device), (0, -width % _WIDTH)).view(count, -1, _WIDTH).sum(dim=1)
+
+
+class PixelRidge:
+    """Estimates how easy images are from their pixels alone, which cannot show whether a model has seen them."""
+
+    def __init__(self, retain: ImageSet, classes: int) -> None:
+        sample = retain.sample(_SAMPLE)
+        self._ridge = KernelRidge(_small_pixels(sample), sample.labels.cpu(), classes)
+
+    def margins(self, images: ImageSet) -> Tensor:
+        parts = images.batches(_SAMPLE)
+        return torch.cat([margins(self._ridge.logits(_small_pixels(part)), part.labels) for part in parts])
+
+
+def _small_pixels(images: ImageSet) -> Tensor:
+    def shrunk(pixels: Tensor) -> Tensor:
+        large = pixels.ndim == 4 and min(pixels.shape[2:]) > _SMALL_SIDE
+        return F.adaptive_avg_pool2d(pixels, _SMALL_SIDE) if large else pixels
+
+    parts = (shrunk(part.pixels.float()).reshape(len(part), -1) for part in images.batches(INFERENCE_BATCH))
+    return torch.cat([_narrowed(part).cpu() for part in parts])

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -16,8 +16,11 @@ from lethe_ray.evaluation.own_metrics import OwnMetrics
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.options import map_paths
 from lethe_ray.scenarios.base import InputCache, Scenario, ScenarioSpec
+from lethe_ray.scenarios.deletion.scenario import Deletion
+from lethe_ray.scenarios.deletion.spec import DeletionSpec
 from lethe_ray.scenarios.unlearning import UnlearningScenario
 from lethe_ray.storage import Folder
+from lethe_ray.storage.receipts import MODEL, RECEIPT, Receipt, sha256_of
 from lethe_ray.storage.records import SPLITS, Manifest, ScenarioEntry, Split, SweepFolder
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerRuntime
@@ -52,12 +55,34 @@ class Reopened:
                 ) from error
         winner, weights = self.results.winner(self.entry.key, name), self.folder.weights
         runs = [run for run in winner.in_phase(self.phase) if run.seed == seed] if winner else []
+        if runs and (exported := self._exported(runs[0].id)):
+            return exported.to(self.runtime.device).eval()
         if not (runs and weights.exists(file := SweepFolder.weights_name(runs[0].id))):
             raise NoWeights(f"{name} has no winner with weights on seed {seed}.")
         try:
             return self.scenario.restore(weights.read(file)).to(self.runtime.device).eval()
         except (SafetensorError, ValueError, KeyError) as error:
             raise NoWeights(f"{weights.path(file)} is damaged.") from error
+
+    def _exported(self, record: str) -> nn.Module | None:
+        """Return the model that `lethe-ray unlearn` exported from this run, which has no other weights."""
+        if not (isinstance(self.scenario, Deletion) and self.folder.root.is_local):
+            return None
+        path = Path(self.folder.root.location).parent / MODEL
+        request = Folder(str(path.parent))
+        try:
+            receipt = Receipt.load(request, RECEIPT)
+        except (FileNotFoundError, CorruptFileError):
+            return None
+        if receipt.record != record or receipt.is_of_first_release:
+            return None
+        for name, sha256 in receipt.weights_after.items():
+            if not ((request / MODEL).exists(name) and sha256_of((request / MODEL).read(name)) == sha256):
+                raise NoWeights(f"{path / name} is missing or damaged.")
+        spec = _followed(DeletionSpec.parse(self.entry.settings), self.folder)
+        assert isinstance(spec, DeletionSpec)
+        exported = spec.exported(path, next(iter(receipt.weights_after))).trained_model(InputCache(download=True))
+        return replace(self.scenario.factory, pretrained=exported.factory.pretrained).build()
 
     def winners(self, methods: Sequence[str], seed: int) -> tuple[dict[str, nn.Module], list[str]]:
         """Return the winners that can be loaded, and a note for each other one."""

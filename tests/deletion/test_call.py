@@ -80,7 +80,9 @@ def test_without_a_good_trial_there_is_no_model():
     ("change", "cause"),
     [
         ({"forget": DataLoader(DATA)}, "forget: is a DataLoader. Give its .dataset"),
-        ({"unseen": []}, "unseen: is empty"),
+        ({"forget": []}, "forget: is empty"),
+        ({"budget": -1}, "^budget -1: use a number"),
+        ({"unseen": []}, "unseen: needs two or more images"),
         ({"unseen": SETS["retain"]}, "unseen: needs two or more images"),
         ({"retain": [(INPUTS[99], 7)]}, r"retain\[0\]: has the label 7, and the model has 5 outputs"),
         ({"retain": [(INPUTS[99, :9], 1)]}, r"retain\[0\]: its input has the shape \[9\]"),

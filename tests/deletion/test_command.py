@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from deletions import NAMES, PIXELS, checksums, make_request, path_of
+from deletions import NAMES, PIXELS, arguments, checksums, make_request, path_of, receipt_in
 from PIL import Image
 
 from lethe_ray.cli import main
@@ -17,15 +17,11 @@ from lethe_ray.data import cache
 ONLY_FT = "--set", "methods={ft: {optimizer: adamw, schedule: cosine, lr: 0.02, epochs: 10, batch_size: 32}}"
 
 
-def arguments(root, *more):
-    paths = {"model": "model", "data": "images", "forget": "delete.txt", "out": "out"}
-    return ["unlearn", *(f"--{option}={root / name}" for option, name in paths.items()), *more]
-
-
-def test_a_request_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp_path, capsys):
+@pytest.mark.slow
+def test_a_search_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp_path, capsys):
     make_request(tmp_path)
     out, given = tmp_path / "out", checksums(tmp_path / "images", tmp_path / "model")
-    line = arguments(tmp_path, "--trials", "3", "--max-accuracy-drop", "5")
+    line = arguments(tmp_path, "--trials", "2", "--max-accuracy-drop", "15")
     on_disk = os.environ | {cache.LIMIT_VARIABLE: "1"}
     script = "import sys; from lethe_ray.cli import main; sys.exit(main())"
     result = subprocess.run(
@@ -46,7 +42,8 @@ def test_a_request_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp
         right = sum(NAMES[guess] == path.split("/")[1] for guess, path in zip(guesses, paths, strict=True))
         assert 100 * right / len(paths) == pytest.approx(receipt["after"][figure])
     assert receipt["after"]["holdout_gap"] < receipt["before"]["holdout_gap"]
-    assert set(pd.read_csv(out / "search/summary.csv").method) == {"original", "ft", "salun", "ga_ft", "lethevit"}
+    assert set(pd.read_csv(out / "search/summary.csv").method) == {"original", "mimic", "neggrad_plus", "qmul"}
+    assert [path.name for path in out.rglob("*.safetensors")] == ["model.safetensors"]
     page = (out / "report.html").read_text()
     assert ("&lt;b&gt;three" in page, "<b>three" in page, "not a guarantee" in page) == (True, False, True)
     assert checksums(tmp_path / "images", tmp_path / "model") == given
@@ -54,9 +51,8 @@ def test_a_request_gives_a_model_that_timm_loads_a_true_receipt_and_no_pixel(tmp
     assert PIXELS[0].tobytes() not in kept
     assert (tmp_path / "images" / path_of(0)).read_bytes() not in kept
 
-    assert main(["sweep", str(out / "sweep.yaml")]) == 0
-    assert "Nothing is left to train" in capsys.readouterr().out
     assert (main(line), json.loads((out / "receipt.json").read_text())) == (0, receipt)
+    assert "Nothing is left to train" in capsys.readouterr().out
     assert main(["explain", str(out)]) == 2
     assert main(["audit", str(out), "--relearn-epochs", "0"]) == 0
     assert "U-LiRA and Retrain need the recipe" in capsys.readouterr().out
@@ -109,6 +105,13 @@ def in_another_order(root):
         (lambda root: None, ["--forget-where=who"], "write it as COLUMN=VALUE"),
         (lambda root: None, ["--max-accuracy-drop=nan"], "use points from 0 to 100"),
         (lambda root: None, ["--set", "methods.ft.lrr=1"], "Did you mean 'lr'"),
+        (lambda root: None, ["--budget=0"], "use a number of passes above 0"),
+        (lambda root: None, ["--budget=2", "--trials=2"], "--budget: limits steering"),
+        (lambda root: None, ["--address=auto"], "--address: is for a search"),
+        (lambda root: None, ["--subject= "], "characters of visible text"),
+        (lambda root: None, ["--subject-column=who"], "--subject-column who: names a column of a manifest"),
+        (lambda root: None, ["--sign={}/delete.txt"], "is not a private key in PEM"),
+        (lambda root: None, ["--set", "resources.cpus=1"], "cpus"),
         (lambda root: None, ["--set", "storage=x"], "unlearn relies on it"),
     ],
 )
@@ -134,3 +137,17 @@ def test_results_that_move_with_their_inputs_can_be_audited(tmp_path):
     assert table.verdict["original"] == "remembers"
     Image.new("L", (8, 8)).save(tmp_path / "b/images" / path_of(99))
     assert main(["audit", str(out), "--relearn-epochs", "0"]) == 2
+
+
+def test_the_former_methods_can_still_be_named_and_their_weights_kept_and_damage_to_those_is_repaired(tmp_path):
+    make_request(tmp_path)
+    others = "methods.salun=null", "methods.ga_ft=null", "methods.lethevit=null"
+    line = arguments(tmp_path, "--set", "resources.runner=local", "methods.ft.lr=0.02", *others, "--keep-weights")
+    assert main([*line, "--max-accuracy-drop=30"]) == 0
+    out, first = tmp_path / "out", receipt_in(tmp_path / "out")
+    assert (first["method"], first["options"]["optimizer"], first["options"]["epochs"]) == ("ft", "adamw", 5)
+    assert main(["sweep", str(out / "sweep.yaml")]) == 0
+    for path in (weights := list(out.glob("search/weights/*"))):
+        path.write_bytes(path.read_bytes()[:999])
+    assert main([*line, "--max-accuracy-drop=31"]) == 0
+    assert (receipt_in(out)["weights_after"], bool(weights)) == (first["weights_after"], True)

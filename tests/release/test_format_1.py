@@ -329,6 +329,18 @@ def test_a_deletions_model_loads_in_timm_and_matches_its_receipt(enter):
     assert run[list(receipt["after"])].to_dict() == pytest.approx(receipt["after"])
 
 
+def test_verify_reads_a_deletions_receipt_and_never_calls_it_forgotten(enter, capsys):
+    enter("deletion")
+    before = snapshot(OUT)
+
+    assert (cli.main(["verify", "out"]), cli.main(["verify", "out", "--data", "images"])) == (3, 3)
+
+    assert f"forget_acc is {read_json(OUT / 'receipt.json')['after']['forget_acc']:.2f}" in capsys.readouterr().out
+    assert snapshot(OUT) == before
+    (OUT / "model/model.safetensors").write_bytes(b"")
+    assert cli.main(["verify", "out"]) == 1
+
+
 def test_the_same_request_keeps_its_receipt(enter):
     enter("deletion")
     kept = OUT / "receipt.json", OUT / "model", OUT / "search/records", OUT / "search/weights"

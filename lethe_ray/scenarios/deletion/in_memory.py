@@ -1,6 +1,7 @@
 """A deletion whose model and images are Python objects."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sized
 from typing import Any, Literal, Self
 
 import torch
@@ -35,7 +36,7 @@ class InMemorySpec(RequestSpec):
     def holding(self, network: nn.Module, datasets: Mapping[str, Any]) -> Self:
         """Return a copy for this network and the Datasets `forget`, `retain` and `unseen`."""
         spec = self.model_copy()
-        spec._datasets = {name: UserDataset(name, items) for name, items in datasets.items()}
+        spec._datasets = {name: UserDataset(name, items) for name, items in datasets.items() if _is_given(name, items)}
         first = torch.from_numpy(spec._datasets["forget"].item(0)[0])
         spec._model = trained_module(network, torch.stack([first, first.flip(-1)]))
         return spec
@@ -49,9 +50,9 @@ class InMemorySpec(RequestSpec):
     def meta_model(self, inputs: InputCache) -> Classifier:
         return self._model.factory.build_on_meta()
 
-    def prepare(self, inputs: InputCache) -> Deletion:
+    def scenario(self, inputs: InputCache) -> Deletion:
         inventory, names = self.inventory(inputs), self._names()
-        train, test = map(self._images, (inventory.trained + inventory.validation, inventory.test))
+        train, test = self.images([inventory.trained + inventory.validation, inventory.test], inputs)
         with under("forget"):
             partition = inventory.partition(train.labels, test.labels)
         self._check_classes(train, len(inventory.trained))
@@ -64,16 +65,17 @@ class InMemorySpec(RequestSpec):
         ]
         with under("unseen"):
             inputs.notes += [
-                note.replace("train/ has", "forget or retain has") for note in inventory.notes
+                note.replace("train/ has", "forget or retain has").replace("--keep-classes", "keep_classes=True")
+                for note in inventory.notes
             ] + scenario.size_notes()
         return scenario
 
     def _names(self) -> list[str]:
-        count, own = self._model.factory.classes, self._datasets["retain"].class_names
+        count, own = self._model.factory.classes, self._datasets.get("retain", self._datasets["forget"]).class_names
         return own if len(own) == len({*own}) == count else [str(number) for number in range(count)]
 
     def _take(self) -> Inventory:
-        names, sha256, files = self._names(), {}, {name: list[ImageFile]() for name in self._datasets}
+        names, sha256, files = self._names(), {}, defaultdict[str, list[ImageFile]](list)
         for name, dataset in self._datasets.items():
             for row, (checksum, label) in enumerate(dataset.survey(self._model.factory.input_shape)):
                 if not 0 <= label < len(names):
@@ -81,18 +83,17 @@ class InMemorySpec(RequestSpec):
                 sha256[f"{name}/{row}"] = checksum
                 files[name].append(ImageFile(f"{name}/{row}", names[label]))
         listed = {file.path for file in files["forget"]}
-        inventory = Inventory.take(
-            files["forget"] + files["retain"], [files["unseen"]], listed, sha256.__getitem__, Ledger()
-        )
-        if not (inventory.retain and inventory.validation):
-            name = "unseen" if inventory.retain else "retain"
-            need = (
-                "two or more images of retained classes that the model never saw"
-                if inventory.retain
-                else "images to keep"
+        train, coverage = files["forget"] + files["retain"], self._coverage(len(names))
+        inventory = Inventory.take(train, [files["unseen"]], listed, sha256.__getitem__, Ledger(), coverage)
+        if not (inventory.validation or inventory.is_of_whole_classes):
+            raise InputError(
+                "unseen: needs two or more images of retained classes that the model never saw. Those that an earlier "
+                "argument has too do not count."
             )
-            raise InputError(f"{name}: needs {need}. Those that an earlier argument has too do not count.")
         return inventory
+
+    def images(self, parts: list[list[ImageFile]], inputs: InputCache) -> list[Images]:
+        return [self._images(files) for files in parts]
 
     def _images(self, files: list[ImageFile]) -> Images:
         paths = [file.path for file in files]
@@ -109,3 +110,7 @@ class InMemorySpec(RequestSpec):
             check_classes(guesses, train.labels[:count], self._names(), self.weak_classes or (), _ADVICE)
         except Diverged as error:
             raise InputError("the model's outputs on these images are not finite. Check its weights.") from error
+
+
+def _is_given(name: str, items: Any) -> bool:
+    return name == "forget" or not (items is None or (isinstance(items, Sized) and not len(items)))

@@ -27,7 +27,7 @@ def usual_orders(classes: Collection[str], outputs: int, problems: list[str]) ->
     """Return the distinct orders in which training code commonly numbers these classes."""
     if len(classes) != outputs and not (outputs >= _PRETRAINED_OUTPUTS and 2 * len(classes) <= outputs):
         found = f"the data has {len(classes)} in train: {some_of(sorted(classes), 30)}"
-        fix = "If it uses only its first outputs, name those with --classes. Otherwise add the missing images"
+        fix = "Add the missing images, or name the classes of the outputs that it uses with --classes"
         problems.append(
             f"the model has {outputs} classes and no names for them, but {found}"
             + f". {fix}" * (len(classes) < outputs)

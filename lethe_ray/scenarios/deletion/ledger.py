@@ -1,6 +1,7 @@
 """The record of what a model has been made to forget. It is stored beside the weights, and holds no file name."""
 
 import hashlib
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,12 +22,15 @@ class Forgotten(FrozenModel):
     """The same hashes for the path in lower case."""
     folders: list[str] = []
     """Hashes of the folders above it that a list may name, in lower case."""
+    trained: bool = True
+    """Whether the model had learned it. A list may also name held-out files."""
 
     @classmethod
-    def of(cls, path: str, sha256: str) -> Self:
+    def of(cls, path: str, sha256: str, *, trained: bool = True) -> Self:
         parts = parts_of_path(path)
         folders = [_endings(folder)[0] for folder in folders_of(folded(parts))]
-        return cls(sha256=sha256, endings=_endings(parts), folded_endings=_endings(folded(parts)), folders=folders)
+        endings = {"endings": _endings(parts), "folded_endings": _endings(folded(parts)), "folders": folders}
+        return cls(sha256=sha256, trained=trained, **endings)
 
 
 class Ledger(VersionedModel):
@@ -35,8 +39,15 @@ class Ledger(VersionedModel):
     forgotten_classes: list[str] = []
     """The classes of which no image is retained."""
     files: list[Forgotten] = []
+    requests: list[int] = []
+    """How many of `files` each request added, in order. The first release did not record that."""
     options: dict[str, Any] = {}
     """The keys of `scenario.model` that say how images are prepared, where they are not the model's defaults."""
+
+    def by_request(self) -> list[list[Forgotten]]:
+        """Return the files of each request. Those of the first release count as one."""
+        counts = filter(None, [len(self.files) - sum(self.requests), *self.requests])
+        return [self.files[start:end] for start, end in pairwise([0, *accumulate(counts)])]
 
     @classmethod
     def beside(cls, folder: Path | None) -> Self:

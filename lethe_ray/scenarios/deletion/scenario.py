@@ -83,7 +83,7 @@ class Deletion(UnlearningScenario):
         held_out = labels[self.partition.validation] if split == "validation" else self.dataset.test.labels
         parts = labels[self.partition.forget(seed=0)], labels[self.partition.retain(seed=0)], held_out
         forgotten, retained, unseen = (np.bincount(part, minlength=len(names)) for part in parts)
-        unseen = np.where(retained, unseen, np.inf)
+        unseen = np.where(retained + unseen, unseen, np.inf)
         return {names[label]: (int(forgotten[label]), float(unseen[label])) for label in np.flatnonzero(forgotten)}
 
     def size_notes(self) -> list[str]:
@@ -110,7 +110,7 @@ class Deletion(UnlearningScenario):
             )
         return notes
 
-    def _as_exported(self, weights: bytes) -> bytes:
+    def as_exported(self, weights: bytes) -> bytes:
         """Round the weights to their stored dtype, since a small update can vanish in half precision."""
         tensors = safetensors.torch.load(weights)
         stored = self.model.as_stored(tensors)

@@ -18,11 +18,13 @@ from lethe_ray.data.matching import ListSpec
 from lethe_ray.data.streamed import Streamed
 from lethe_ray.errors import BadValue, InputError, NotThereYet, one_line, under
 from lethe_ray.evaluation.one_shot import ORIGINAL
+from lethe_ray.models.spec import LOCAL
 from lethe_ray.models.trained_spec import TrainedSpec
 from lethe_ray.scenarios.base import InputCache, Request, UnlearningSpec
-from lethe_ray.scenarios.deletion.inventory import Inventory, class_numbers, classes_of
-from lethe_ray.scenarios.deletion.labels import Orders, are_names, named_order, spelt_as_in, usual_orders
+from lethe_ray.scenarios.deletion.inventory import Coverage, Inventory, class_numbers, classes_of
+from lethe_ray.scenarios.deletion.labels import Orders, are_names, is_unused, named_order, spelt_as_in, usual_orders
 from lethe_ray.scenarios.deletion.ledger import Earlier, Ledger
+from lethe_ray.scenarios.deletion.subjects import Subjects
 from lethe_ray.scenarios.deletion.survey import ImageFiles, Survey, shared_size
 from lethe_ray.storage.records import ReferenceRoles
 
@@ -55,6 +57,10 @@ class RequestSpec(UnlearningSpec):
     roles = ReferenceRoles(untouched=ORIGINAL)
 
     type: Literal["deletion"] = "deletion"
+    retained_sample: bool | None = None
+    """Whether only some of the retained images are given."""
+    keep_classes: bool | None = None
+    """Whether a listed class stays even if no retained image of it is given."""
 
     @property
     def is_pretrained(self) -> bool:
@@ -63,16 +69,34 @@ class RequestSpec(UnlearningSpec):
     @abstractmethod
     def inventory(self, inputs: InputCache) -> Inventory: ...
 
+    @abstractmethod
+    def scenario(self, inputs: InputCache) -> Deletion:
+        """Return the scenario, which may lack what a search needs. If `inputs` skims, its key means nothing."""
+
+    @abstractmethod
+    def images(self, parts: list[list[ImageFile]], inputs: InputCache) -> list[Images]:
+        """Read each list of files, prepared as the model takes them."""
+
+    def subjects(self, inputs: InputCache) -> Subjects | None:
+        return None
+
     def check(self, inputs: InputCache) -> None:
-        self.inventory(inputs)
+        if lacks := self.inventory(inputs).lacks:
+            raise BadValue((), f"a search needs {lacks}. Without one, lethe-ray unlearn does what can be done.")
+
+    def prepare(self, inputs: InputCache) -> Deletion:
+        self.check(inputs)
+        return self.scenario(inputs)
 
     def request(self, inputs: InputCache) -> Request | None:
         try:
             inventory = self.inventory(inputs)
         except NotThereYet:
             return None
-        whole_classes = classes_of(inventory.forget).isdisjoint(classes_of(inventory.retain))
-        return Request(whole_classes, len(inventory.validation), knows_start=False)
+        return Request(inventory.is_of_whole_classes, len(inventory.validation), knows_start=False)
+
+    def _coverage(self, classes: int) -> Coverage:
+        return Coverage(classes, bool(self.retained_sample), bool(self.keep_classes))
 
 
 class DeletionSpec(RequestSpec):
@@ -84,6 +108,8 @@ class DeletionSpec(RequestSpec):
     weak_classes: list[str] | None = None
     """The classes that the model is known never to get right."""
     augment: bool = False
+    subject_column: str | None = None
+    """The manifest's column that says whose each image is."""
 
     @model_validator(mode="after")
     def _selects_images(self) -> Self:
@@ -108,15 +134,26 @@ class DeletionSpec(RequestSpec):
         return super().meta_model(inputs)
 
     def prepare(self, inputs: InputCache) -> Deletion:
-        scenario = self.scenario(inputs)
+        scenario = super().prepare(inputs)
         inputs.check_readable(self.file_count(inputs))
         return scenario
 
     def file_count(self, inputs: InputCache) -> int:
         return sum(map(len, self._catalog(inputs).splits.values()))
 
+    def subjects(self, inputs: InputCache) -> Subjects | None:
+        with under("subject_column"):
+            return Subjects.of(self._catalog(inputs), self.subject_column, self.forget, self.inventory(inputs))
+
+    def exported(self, folder: Path, file: str) -> Self:
+        """Return this section with the model that a request has exported to a folder, whose weights are in `file`."""
+        place = {"checkpoint": str(folder / file)} if self.model.checkpoint else {"name": f"{LOCAL}{folder}"}
+        return self.model_copy(update={"model": self.model.model_copy(update=place)})
+
+    def trained_model(self, inputs: InputCache) -> TrainedModel:
+        return self._trained(inputs)[1]
+
     def scenario(self, inputs: InputCache) -> Deletion:
-        """Return the scenario. If `inputs` skims, it can be measured, but its key means nothing."""
         from lethe_ray.scenarios.deletion.scenario import Deletion  # imports torch
 
         inventory = self.inventory(inputs)
@@ -126,7 +163,7 @@ class DeletionSpec(RequestSpec):
             logger.info(
                 "\n  ".join(["The model is run with:", *(f"{key:{width}}{one}" for key, one in proof.assumed.items())])
             )
-            train, test = self._images([inventory.trained + inventory.validation, inventory.test], proof, inputs)
+        train, test = self.images([inventory.trained + inventory.validation, inventory.test], inputs)
         with under(*self._list_key):
             partition = inventory.partition(train.labels, test.labels)
         ledger = inventory.ledger(proof.labels, proof.options)
@@ -163,8 +200,14 @@ class DeletionSpec(RequestSpec):
                 skim = inputs.skims(self.file_count(inputs))
                 survey = Survey.take(catalog, self.forget, Earlier(ledger.files), self.data.white, skim=skim)
                 orders = self._orders(survey, model, ledger)
+            coverage = self._coverage(sum(not is_unused(name) for name in next(iter(orders.values()))))
             with under(*self._list_key):
-                inventory = Inventory.take(survey.train, survey.held_out, survey.listed, survey.sha256, ledger)
+                inventory = Inventory.take(
+                    survey.train, survey.held_out, survey.listed, survey.sha256, ledger, coverage
+                )
+            if not (survey.held_out or inventory.is_of_whole_classes):
+                with under("data"):
+                    raise self.data.needs_unseen()
             return _Opened(spec, model, survey, inventory, orders)
 
         return inputs.cached(open_all, repr(self), "opened")
@@ -172,12 +215,20 @@ class DeletionSpec(RequestSpec):
     def _orders(self, survey: Survey, model: TrainedModel, ledger: Ledger) -> Orders:
         """Return the possible orders of the classes. Raise `BadFiles` with their problems and those of the survey."""
         classes, outputs, problems = classes_of(survey.train), model.factory.classes, list(survey.problems)
-        saved = model.labels or []
-        if not model.configured and {*spelt_as_in(classes, saved)} != classes:
+        saved, earlier = model.labels or [], Earlier(ledger.files)
+        unlisted = (file.path for file in survey.train if file.path not in survey.listed)
+        partial = self.retained_sample or all(earlier.has(path, survey.sha256(path)) for path in unlisted)
+        if partial:
+            classes |= {*spelt_as_in(classes, list(classes_of(*survey.held_out)))}
+        spelt = {*spelt_as_in(classes, saved)}
+        if not model.configured and not (spelt >= classes if partial else spelt == classes):
             saved = []  # they may be names for people, and not those of the folders
         sources = {"given": self.labels, "from the earlier request": ledger.labels, "from the model's files": saved}
         if source := next((source for source, names in sources.items() if are_names(names)), None):
-            orders = {source: named_order(classes, sources[source] or [], outputs, ledger.forgotten_classes, problems)}
+            named = sources[source] or []
+            orders = {
+                source: named_order(classes, named, outputs, named if partial else ledger.forgotten_classes, problems)
+            }
         else:
             orders = usual_orders(classes, outputs, problems)
         labels = next(iter(orders.values()))
@@ -187,6 +238,9 @@ class DeletionSpec(RequestSpec):
         return orders
 
     def _proof(self, inputs: InputCache) -> Proof:
+        return inputs.cached(lambda: self._prove(inputs), repr(self), inputs.infer, "proof")
+
+    def _prove(self, inputs: InputCache) -> Proof:
         from lethe_ray.scenarios.deletion.conventions import Candidates  # these import torch
         from lethe_ray.scenarios.deletion.proof import Proof
         from lethe_ray.scenarios.deletion.race import Prober
@@ -196,26 +250,29 @@ class DeletionSpec(RequestSpec):
         models = {model.weights: model} | {
             name: _load(spec.model_copy(update={"weights": name}), inputs) for name in others
         }
-        paths = [file.path for file in inventory.trained]
+        files = inventory.retain if inventory.is_redo and inventory.retain else inventory.trained
+        paths = [file.path for file in files]
         prober = Prober(models, self._catalog(inputs).location, paths, self.data.white)
         candidates = Candidates(spec, model, self.image_size(inputs))
-        if not inputs.infer:
+        if not inputs.infer or (inventory.is_redo and not inventory.retain):  # the ledger has its options
             return Proof.waived(candidates, prober, orders)
-        return Proof.of(candidates, prober, inventory.trained, survey.examined, orders, self.weak_classes or ())
+        return Proof.of(candidates, prober, files, survey.examined, orders, self.weak_classes or ())
 
-    def _images(self, parts: list[list[ImageFile]], proof: Proof, inputs: InputCache) -> list[Images]:
+    def images(self, parts: list[list[ImageFile]], inputs: InputCache) -> list[Images]:
         location, skim = self._catalog(inputs).location, inputs.skims(self.file_count(inputs))
         sha256, images, problems = self.inventory(inputs).sha256, [], []
-        for files in parts:
-            paths = [file.path for file in files]
-            reader = FileReader(location, paths, proof.decoding, () if skim else list(map(sha256, paths)))
-            try:
-                pixels = Streamed(reader) if skim else reader.load(inputs.notes)
-                images.append(Images(pixels, class_numbers(files, proof.labels), [*paths]))
-            except BadFiles as error:
-                problems += error.problems
-        if problems:
-            raise BadFiles(problems)
+        with self._reading():
+            proof = self._proof(inputs)
+            for files in parts:
+                paths = [file.path for file in files]
+                reader = FileReader(location, paths, proof.decoding, () if skim else list(map(sha256, paths)))
+                try:
+                    pixels = Streamed(reader) if skim else reader.load(inputs.notes)
+                    images.append(Images(pixels, class_numbers(files, proof.labels), [*paths]))
+                except BadFiles as error:
+                    problems += error.problems
+            if problems:
+                raise BadFiles(problems)
         return images
 
     @contextmanager

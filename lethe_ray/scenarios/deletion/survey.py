@@ -48,15 +48,17 @@ class ImageFiles(Options):
 
     def catalog(self) -> Catalog:
         check_paths(self)
-        catalog = CATALOGS[self.key](self.address)
-        if "train" not in catalog.splits or len(catalog.splits) < 2:
-            train, held_out = ("train/", "val/ or test/") if self.folder else ("the split train", "val or test")
-            raise BadValue(
-                (self.key,),
-                f"needs {train} with the images that the model learned from, and {held_out} with some that it never "
-                f"saw. Images taken out of {train} now would not do, since the model knows them.",
-            )
+        if "train" not in (catalog := CATALOGS[self.key](self.address)).splits:
+            raise self.needs_unseen()
         return catalog
+
+    def needs_unseen(self) -> BadValue:
+        train, held_out = ("train/", "val/ or test/") if self.folder else ("the split train", "val or test")
+        return BadValue(
+            (self.key,),
+            f"needs {train} with the images that the model learned from, and {held_out} with some that it never "
+            f"saw. Images taken out of {train} now would not do, since the model knows them.",
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,139 @@
+"""The runs that steering can try. Each starts from the model as it came, and needs no search."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
+
+import torch
+from torch import Tensor
+
+from lethe_ray.data.images import ImageSet
+from lethe_ray.deletion.case import Case, Group
+from lethe_ray.deletion.checks import by_pixels
+from lethe_ray.deletion.distilling import distil
+from lethe_ray.methods.one_shot.context import Extras, OneShotContext
+from lethe_ray.methods.one_shot.mimic import Mimic
+from lethe_ray.models.classifier import Classifier
+from lethe_ray.storage.records import Value
+from lethe_ray.training.context import Context
+from lethe_ray.training.leave_out import levels
+
+Fault = Literal["too_little", "too_much", "accuracy", "diverged"]
+_FACTORS: dict[Fault, dict[str, float]] = {
+    "too_little": {"step_size": 1.5, "forget_weight": 1.5},
+    "too_much": {"forget_weight": 0.6},
+    "accuracy": {"step_size": 0.6},
+    "diverged": {"step_size": 0.2},
+}
+"""How the next run of mimic differs from one with this fault."""
+_STEPS_IN_ROUND = 8
+_DISTILLING_EPOCHS, _ANCHORS = 5, 256
+_DISTILLING_FACTORS: dict[Fault, float] = {"too_little": 3, "too_much": 0.5, "accuracy": 0.4, "diverged": 0.1}
+
+
+class _BudgetedMimic(Mimic):
+    """Mimic, cut to a number of images, and able to go over images that were forgotten before."""
+
+    _most_images: float = math.inf
+    _forgotten_before: list[ImageSet] = []
+
+    def _schedule(self, forget: int, retain: int, epochs: int | None) -> tuple[int, int, int]:
+        rounds, steps, from_forget = super()._schedule(forget, retain, epochs)
+        if rounds * steps * self.batch_size <= self._most_images:
+            return rounds, steps, from_forget
+        allowed = max(1, int(self._most_images / self.batch_size))
+        fewer = min(rounds, max(1, allowed // _STEPS_IN_ROUND))
+        return fewer, allowed // fewer, min(math.ceil(from_forget * rounds * steps / allowed), self.batch_size // 2)
+
+    def _ease(self, model: Classifier, forget: ImageSet, retain: ImageSet) -> Tensor:
+        """Rank images that were forgotten before among themselves. Beside the retained ones, all would seem hard."""
+        ease = super()._ease(model, forget, retain)
+        for images in self._forgotten_before:
+            own = torch.isin(forget.rows, images.rows).cpu()
+            ease[own] = levels(ease[own], torch.arange(int(own.sum())))
+        return ease
+
+
+@dataclass(frozen=True)
+class MimicRun:
+    name: ClassVar[str] = "mimic"
+
+    case: Case
+    options: dict[str, Value] = field(default_factory=lambda: Mimic().model_dump())
+    repairs: frozenset[int] = frozenset()
+    """The indices of the earlier requests whose images are forgotten again."""
+
+    def after(self, faults: set[Fault], repairs: frozenset[int]) -> Self:
+        options = dict(self.options)
+        for name, factor in (pair for fault in sorted(faults) for pair in _FACTORS[fault].items()):
+            options[name] = float(f"{factor * getattr(Mimic.parse(options), name):.3g}")
+        return replace(self, options=options, repairs=self.repairs | repairs)
+
+    def images(self, most: float = math.inf) -> int:
+        """Return how many images it trains on, if it is cut to `most`."""
+        method = self._method(most)
+        rounds, steps, _ = method._schedule(len(_to_forget(self.case, self.repairs)), len(self.case.retain), None)
+        return rounds * steps * method.batch_size
+
+    def run(self, model: Classifier, most: float, seed: int) -> None:
+        case, method = self.case, self._method(most)
+        again = [case.earlier[index] for index in sorted(self.repairs)] + [case.forget] * case.inventory.is_redo
+        singles = (case.split(group)[0] for group in again)
+        method._forgotten_before = [one.images for one in singles if not by_pixels(case, one, case.validation)]
+        extras = Extras(unseen=(_unseen(case) or case.retained_sample).images)
+        context = OneShotContext(seed, case.runtime, augment=case.scenario.augment, extras=extras)
+        method.unlearn(model, _to_forget(case, self.repairs), case.retain.images, context)
+
+    def _method(self, most: float) -> _BudgetedMimic:
+        method = _BudgetedMimic.parse(self.options)
+        method._most_images = most
+        return method
+
+
+@dataclass(frozen=True)
+class DistillingRun:
+    name: ClassVar[str] = "distillation"
+
+    case: Case
+    step_size: float = 2.0
+    repairs: frozenset[int] = frozenset()
+
+    @property
+    def options(self) -> dict[str, Value]:
+        return {"step_size": self.step_size}
+
+    def after(self, faults: set[Fault], repairs: frozenset[int]) -> Self:
+        step_size = self.step_size * math.prod(_DISTILLING_FACTORS[fault] for fault in faults)
+        return replace(self, step_size=float(f"{step_size:.3g}"), repairs=self.repairs | repairs)
+
+    def images(self, most: float = math.inf) -> int:
+        each = len(_to_forget(self.case, self.repairs)) + len(self._anchors())
+        return each * max(1, int(min(_DISTILLING_EPOCHS, most / each)))
+
+    def run(self, model: Classifier, most: float, seed: int) -> None:
+        case, forget, anchors = self.case, _to_forget(self.case, self.repairs), self._anchors()
+        epochs, context = self.images(most) // (len(forget) + len(anchors)), Context(seed, case.runtime)
+        distil(model, forget, anchors, _unseen(case).images, torch.tensor(case.gone), self.step_size, epochs, context)
+
+    def _anchors(self) -> ImageSet:
+        """Return the images whose answers must stay. They include held-out ones, whose labels are not used."""
+        return self.case.retained_sample.images + self.case.validation.sample.sample(_ANCHORS).images
+
+
+Candidate = MimicRun | DistillingRun
+
+
+def first_candidate(case: Case) -> Candidate:
+    """Return mimic if it has retained images of every class that stays, since it would erode the others."""
+    staying = {*case.validation.sample.labels.tolist(), *case.split(case.forget)[0].labels.tolist()}
+    if not case.inventory.is_partial or (case.retain and staying <= {*case.retain.labels.tolist()}):
+        return MimicRun(case)
+    return DistillingRun(case)
+
+
+def _to_forget(case: Case, repairs: frozenset[int]) -> ImageSet:
+    return sum((case.earlier[index].images for index in sorted(repairs)), case.forget.images)
+
+
+def _unseen(case: Case) -> Group:
+    return case.validation.compared or case.validation.sample
