@@ -1,6 +1,6 @@
 """The images of one request by role, on the device, and cut to the samples that steering and the verdict use."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,6 +44,13 @@ class Group:
     @cached_property
     def labels(self) -> Integers:
         return self.images.labels.cpu().numpy()
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+    def without(self, paths: Container[str]) -> "Group":
+        return self[np.array([path not in paths for path in self.paths], bool)]
 
     def sample(self, count: int) -> "Group":
         return self[np.sort(np.random.RandomState(0).permutation(len(self))[:count])]
@@ -123,6 +130,17 @@ class Case:
         with seeded(0):
             enough = len(self.retain) >= _LEAST_FOR_RIDGE
             return PixelRidge(self.retain.images, self.scenario.factory.classes) if enough else None
+
+    def ease(self, group: Group) -> NDArray[np.float64]:
+        """Return the ridge's margin on each image, which is computed once."""
+        assert self.ridge
+        if new := group.without(self._eases):
+            self._eases.update(zip(new.paths, self.ridge.margins(new.images).tolist(), strict=True))
+        return np.array([self._eases[path] for path in group.paths])
+
+    @cached_property
+    def _eases(self) -> dict[str, float]:
+        return {}
 
     @property
     def unseen_subjects(self) -> int:

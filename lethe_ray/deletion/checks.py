@@ -7,7 +7,7 @@ import numpy as np
 
 from lethe_ray.deletion.case import Case, Group, HeldOut
 from lethe_ray.deletion.reading import Reading
-from lethe_ray.evaluation.equivalence import BOTH, FALSE_ALARM, Difference, Sample, Side, as_percentiles
+from lethe_ray.evaluation.equivalence import BOTH, FALSE_ALARM, Difference, Sample, Side, as_percentiles, at_equal_ease
 from lethe_ray.storage.receipts import Check
 
 ACCURACY_MARGIN, PERCENTILE_MARGIN, CLASS_MARGIN, ORDER_MARGIN = 15.0, 10.0, 5.0, 45.0
@@ -38,8 +38,9 @@ def direct(reading: Reading, listed: Group, unseen: Group) -> Iterator[Compariso
     """Yield the comparisons that need no training."""
     single, whole = reading.case.split(listed)
     if single and unseen:
-        yield Comparison("accuracy", Difference.between(reading.hits(single), reading.hits(unseen)), ACCURACY_MARGIN)
-        yield Comparison("confidence", _by_rank(reading.margins(single), reading.margins(unseen)), PERCENTILE_MARGIN)
+        yield Comparison("accuracy", _accuracies(reading, single, unseen), ACCURACY_MARGIN)
+        ranks = as_percentiles(reading.margins(single), reading.margins(unseen))
+        yield Comparison("confidence", _at_equal_ease(reading.case, ranks, single, unseen), PERCENTILE_MARGIN)
     if whole:
         yield Comparison("class_accuracy", Difference.from_zero(reading.hits(whole).values), CLASS_MARGIN, _ABOVE)
 
@@ -55,10 +56,8 @@ def all_comparisons(reading: Reading, held_out: HeldOut) -> Iterator[Comparison]
         found = Difference.from_zero(reading.hits(others).values)
         yield Comparison("class_unseen", found, CLASS_MARGIN, _ABOVE, alarm_only=True)
     if single and reading.relearned:
-        worst, fewer = _most_accurate(reading, single), unseen.sample(_COMPARED_AFTER_RELEARNING)
-        yield Comparison(
-            "relearning", Difference.between(worst.hits(single), worst.hits(fewer)), ACCURACY_MARGIN, _ABOVE
-        )
+        found = _accuracies(_most_accurate(reading, single), single, unseen.sample(_COMPARED_AFTER_RELEARNING))
+        yield Comparison("relearning", found, ACCURACY_MARGIN, _ABOVE)
     if whole and reading.relearned:
         found = Difference.from_zero(_most_accurate(reading, whole).hits(whole).values)
         yield Comparison("class_relearning", found, CLASS_MARGIN, _ABOVE)
@@ -102,13 +101,22 @@ def _if_it_matters(difference: Difference) -> Side | None:
     return difference.significant() if difference.check("", PERCENTILE_MARGIN).failed else None
 
 
+def _accuracies(reading: Reading, listed: Group, unseen: Group) -> Difference:
+    return _at_equal_ease(reading.case, (reading.hits(listed), reading.hits(unseen)), listed, unseen)
+
+
+def _at_equal_ease(case: Case, samples: tuple[Sample, Sample], listed: Group, unseen: Group) -> Difference:
+    if case.ridge:
+        samples = at_equal_ease(*samples, as_percentiles(_ease(case, listed), _ease(case, unseen)))
+    return Difference.between(*samples)
+
+
 def _by_rank(listed: Sample, unseen: Sample) -> Difference:
     return Difference.between(*as_percentiles(listed, unseen))
 
 
 def _ease(case: Case, group: Group) -> Sample:
-    assert case.ridge
-    return Sample(case.ridge.margins(group.images).double().numpy(), group.labels, group.subjects)
+    return Sample(case.ease(group), group.labels, group.subjects)
 
 
 def _agreement(first: Sample, second: Sample) -> Sample:

@@ -50,6 +50,7 @@ class Examination:
         return Findings(
             tests=tests,
             tests_before=before,
+            compared_with=len(case.test.compared),
             doubts=doubts,
             earlier=list(self._earlier()),
             not_tested=list(self._not_tested()),

@@ -35,9 +35,9 @@ class Reading:
         return cls(case, model.to(case.runtime.device))
 
     def logits(self, group: Group) -> Tensor:
-        if new := group[np.array([file.path not in self._logits for file in group.files], bool)]:
-            self._logits.update(zip((file.path for file in new.files), predict(self.model, new.images), strict=True))
-        return torch.stack([self._logits[file.path] for file in group.files])
+        if new := group.without(self._logits):
+            self._logits.update(zip(new.paths, predict(self.model, new.images), strict=True))
+        return torch.stack([self._logits[path] for path in group.paths])
 
     def hits(self, group: Group) -> Sample:
         right = self.logits(group).argmax(dim=1).numpy() == group.labels

@@ -35,7 +35,7 @@ def measure_again(out: Path, receipt: Receipt, data: str, model: str | None) -> 
     findings = Examination(reading, reading, first_doubts=first_doubts).findings()
     sentences = ["Measured again:", *map(describe_test, findings.tests), *map(describe_earlier, findings.earlier)]
     test = case.test.sample
-    same_test = [file.path for file in test.files] == receipt.test_images
+    same_test = test.paths == receipt.test_images
     for name, group, same in (
         ("forget_acc", case.forget, len(case.forget) == len(receipt.forgotten)),
         ("test_acc", test, same_test),

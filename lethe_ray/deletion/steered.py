@@ -30,7 +30,7 @@ def steer(steering: Steering, plan_of: PlanOf) -> Proposal | NoModel:
         _store(steering, plan_of, None, before, {})
         return NoModel(before, [*(f"{one.label} {one.rejection}" for one in steering.attempts), _REMEDY])
     after, candidate = chosen.reading.metrics(test, before, chosen.seconds), chosen.candidate
-    record, paths = _store(steering, plan_of, chosen, before, after), [file.path for file in test.files]
+    record, paths = _store(steering, plan_of, chosen, before, after), test.paths
     warnings = [_USED_VALIDATION] * (not isinstance(candidate, MimicRun) and bool(case.validation.sample))
     described = chosen.label, candidate.options, record, before, after, paths
     weights = chosen.reading.model.serialise()

@@ -71,7 +71,11 @@ def describe(findings: Findings, before: Metrics, after: Metrics) -> Iterator[st
 
 
 def describe_test(test: Check) -> str:
-    against = "a retrained model has 0" if test.name.startswith("class_") else f"unseen images have {test.unseen:.1f}"
+    against = (
+        "a retrained model has 0"
+        if test.name.startswith("class_")
+        else f"unseen images like them have {test.unseen:.1f}"
+    )
     margin = f", margin {test.margin:g}" if test.margin else ""
     return (
         f"{TITLES.get(test.name, test.name)}: {OUTCOMES[test.outcome]}. It is {test.listed:.1f}, and {against} "

@@ -5,7 +5,7 @@ known, the variance between subjects is added, because one person's photos are a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -128,6 +128,18 @@ def as_percentiles(listed: Sample, unseen: Sample) -> tuple[Sample, Sample]:
         return Sample(shares, one.labels, one.subjects)
 
     return ranked(listed), ranked(unseen)
+
+
+def at_equal_ease(listed: Sample, unseen: Sample, eases: tuple[Sample, Sample]) -> tuple[Sample, Sample]:
+    """Shift each value to the listed images' mean ease, along the slope that the unseen ones have within their classes.
+
+    This removes part of the luck in which images are on the list. The listed images keep their mean.
+    """
+    weights, ease = class_weights(listed.labels, unseen.labels), _within_classes(eases[1])
+    spread = float(weights @ ease**2)
+    slope = max(0.0, float(weights @ (ease * _within_classes(unseen))) / spread) if spread > 1e-9 else 0.0
+    shifts = [slope * (one.values - eases[0].values.mean()) for one in eases]
+    return replace(listed, values=listed.values - shifts[0]), replace(unseen, values=unseen.values - shifts[1])
 
 
 def _within_classes(sample: Sample) -> Floats:

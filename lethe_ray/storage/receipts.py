@@ -78,6 +78,8 @@ class Findings(FrozenModel):
 
     tests: list[Check] = []
     tests_before: list[Check] = []
+    compared_with: int = 0
+    """The number of unseen images in the tests."""
     doubts: dict[str, str] = {}
     """By name, each reason why passed tests would not be enough."""
     earlier: list[EarlierRequest] = []

@@ -25,12 +25,9 @@ def by_manifest(root, subject_of, *, top="images"):
 
 def test_a_subject_is_compared_with_unseen_subjects_alone(tmp_path):
     receipt = by_manifest(tmp_path, lambda row: row // 50 if row < 250 else row // 20 if row % 2 else 1)
-    listed = [LABELS[:50].tolist().count(label) / 50 for label in range(5)]
-    strangers = [[row for row in PARTS["test"] if row % 2 and LABELS[row] == label] for label in range(5)]
-    expected = sum(
-        share * accuracy_of(tmp_path / "out/model", rows) for share, rows in zip(listed, strangers, strict=True)
-    )
-    assert (receipt["tests"][0]["unseen"], "seen_subjects" in receipt["doubts"]) == (pytest.approx(expected), False)
+    strangers = [row for row in PARTS["test"] if row % 2]
+    assert (receipt["compared_with"], "seen_subjects" in receipt["doubts"]) == (len(strangers), False)
+    assert receipt["sweep"]["scenario"]["subject_column"] == "customer"
 
 
 def test_held_out_images_of_known_subjects_cannot_show_that_one_is_forgotten(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lethe_ray.evaluation.equivalence import Difference, Sample, as_percentiles, class_weights
+from lethe_ray.evaluation.equivalence import Difference, Sample, as_percentiles, at_equal_ease, class_weights
 
 
 def hits(right, count, label=0):
@@ -74,3 +74,10 @@ def test_a_subject_that_differs_as_subjects_do_is_not_taken_for_remembered():
 def test_the_number_that_would_do_does():
     needed = Difference.between(hits(7, 10), hits(280, 400)).listed_needed(15)
     assert outcomes_of(0, 0, with_subjects=False, listed=needed)["passed"] == pytest.approx(0.8, abs=0.06)
+
+
+def test_a_list_that_is_merely_easy_shows_no_gap_at_equal_ease():
+    eases = Sample(np.array([0.7, 0.9]), np.zeros(2, int)), Sample(np.linspace(0, 1, 11), np.zeros(11, int))
+    listed, unseen = (Sample(0.2 + 0.5 * one.values, one.labels) for one in eases)
+    found = Difference.between(*at_equal_ease(listed, unseen, eases))
+    assert (found.listed, found.unseen, unseen.values.mean()) == pytest.approx((0.6, 0.6, 0.45))
