@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lethe_ray.data.images import ImageSet
-from lethe_ray.deletion.case import Case, Group
+from lethe_ray.deletion.case import LEAST_SUBJECTS, Case, Group
 from lethe_ray.deletion.checks import by_pixels
 from lethe_ray.deletion.distilling import distil
 from lethe_ray.methods.one_shot.context import Extras, OneShotContext
@@ -16,26 +16,40 @@ from lethe_ray.methods.one_shot.mimic import Mimic
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.storage.records import Value
 from lethe_ray.training.context import Context
-from lethe_ray.training.leave_out import levels
+from lethe_ray.training.leave_out import ease_levels, levels
 
-Fault = Literal["too_little", "too_much", "accuracy", "diverged"]
+Fault = Literal["too_little", "hidden", "too_much", "accuracy", "diverged"]
 _FACTORS: dict[Fault, dict[str, float]] = {
-    "too_little": {"step_size": 1.5, "forget_weight": 1.5},
-    "too_much": {"forget_weight": 0.6},
+    "too_little": {"step_size": 1.25},
+    "hidden": {"step_size": 1.4},
+    "too_much": {"forget_weight": 1.25},
     "accuracy": {"step_size": 0.6},
     "diverged": {"step_size": 0.2},
 }
-"""How the next run of mimic differs from one with this fault."""
+_SHIFTS: dict[Fault, float] = {"too_little": -0.25, "too_much": 0.25}
+"""How the next run of mimic differs from one with this fault: in its options, and in the normal scores of its aims."""
 _STEPS_IN_ROUND = 8
+_FORGET_WEIGHT = 0.8
+_LEAST_TO_SPREAD, _SHARE_OF_MEAN, _SHARE_OF_SUBJECTS_MEAN = 10, 0.5, 0.75
 _DISTILLING_EPOCHS, _ANCHORS = 5, 256
-_DISTILLING_FACTORS: dict[Fault, float] = {"too_little": 3, "too_much": 0.5, "accuracy": 0.4, "diverged": 0.1}
+_DISTILLING_FACTORS: dict[Fault, float] = {
+    "too_little": 2,
+    "hidden": 1.5,
+    "too_much": 0.5,
+    "accuracy": 0.4,
+    "diverged": 0.1,
+}
 
 
 class _BudgetedMimic(Mimic):
-    """Mimic, cut to a number of images, and able to go over images that were forgotten before."""
+    """Mimic for a request: cut to a budget, steadier on short lists, and able to go over earlier ones again."""
 
+    _below_aim: float = 1.0
     _most_images: float = math.inf
     _forgotten_before: list[ImageSet] = []
+    _mean_score: float | None = None
+    """The list's mean normal score among the unseen images, where the retained ones would be a wrong scale."""
+    _shift: float = 0.0
 
     def _schedule(self, forget: int, retain: int, epochs: int | None) -> tuple[int, int, int]:
         rounds, steps, from_forget = super()._schedule(forget, retain, epochs)
@@ -45,13 +59,26 @@ class _BudgetedMimic(Mimic):
         fewer = min(rounds, max(1, allowed // _STEPS_IN_ROUND))
         return fewer, allowed // fewer, min(math.ceil(from_forget * rounds * steps / allowed), self.batch_size // 2)
 
-    def _ease(self, model: Classifier, forget: ImageSet, retain: ImageSet) -> Tensor:
-        """Rank images that were forgotten before among themselves. Beside the retained ones, all would seem hard."""
-        ease = super()._ease(model, forget, retain)
-        for images in self._forgotten_before:
-            own = torch.isin(forget.rows, images.rows).cpu()
-            ease[own] = levels(ease[own], torch.arange(int(own.sum())))
-        return ease
+    def _levels(self, model: Classifier, forget: ImageSet, retain: ImageSet) -> Tensor:
+        """Spread the levels of a typical list evenly, since a short list's own are partly luck of the estimate.
+
+        Its mean score counts half. That of images which were forgotten before does not count, as all of them seem hard.
+        """
+        scores = torch.special.ndtri(ease_levels(model, forget, retain)) if len(forget) else torch.empty(0)
+        found = self._blurred(scores)
+        before = [torch.isin(forget.rows, images.rows).cpu() for images in self._forgotten_before]
+        new = ~torch.stack([*before, torch.zeros(len(forget), dtype=torch.bool)]).any(dim=0)
+        groups = [(own, 0.0) for own in before]
+        if (count := int(new.sum())) >= _LEAST_TO_SPREAD:
+            if self._mean_score is not None:
+                groups.append((new, self._mean_score))
+            elif abs(mean := float(scores[new].mean())) < 3 / count**0.5:
+                groups.append((new, _SHARE_OF_MEAN * mean))
+        found = torch.special.ndtri(found)
+        for own, mean in groups:
+            found[own] = torch.special.ndtri(levels(found[own], torch.arange(int(own.sum())))) + mean
+        shifted: Tensor = torch.special.ndtr(found + self._shift)
+        return shifted
 
 
 @dataclass(frozen=True)
@@ -59,15 +86,17 @@ class MimicRun:
     name: ClassVar[str] = "mimic"
 
     case: Case
-    options: dict[str, Value] = field(default_factory=lambda: Mimic().model_dump())
+    options: dict[str, Value] = field(default_factory=lambda: Mimic(forget_weight=_FORGET_WEIGHT).model_dump())
     repairs: frozenset[int] = frozenset()
     """The indices of the earlier requests whose images are forgotten again."""
+    shift: float = 0.0
 
     def after(self, faults: set[Fault], repairs: frozenset[int]) -> Self:
         options = dict(self.options)
         for name, factor in (pair for fault in sorted(faults) for pair in _FACTORS[fault].items()):
             options[name] = float(f"{factor * getattr(Mimic.parse(options), name):.3g}")
-        return replace(self, options=options, repairs=self.repairs | repairs)
+        shift = self.shift + sum(_SHIFTS.get(fault, 0) for fault in faults)
+        return replace(self, options=options, repairs=self.repairs | repairs, shift=shift)
 
     def images(self, most: float = math.inf) -> int:
         """Return how many images it trains on, if it is cut to `most`."""
@@ -80,6 +109,7 @@ class MimicRun:
         again = [case.earlier[index] for index in sorted(self.repairs)] + [case.forget] * case.inventory.is_redo
         singles = (case.split(group)[0] for group in again)
         method._forgotten_before = [one.images for one in singles if not by_pixels(case, one, case.validation)]
+        method._shift, method._mean_score = self.shift, _subjects_score(case)
         extras = Extras(unseen=(_unseen(case) or case.retained_sample).images)
         context = OneShotContext(seed, case.runtime, augment=case.scenario.augment, extras=extras)
         method.unlearn(model, _to_forget(case, self.repairs), case.retain.images, context)
@@ -137,3 +167,14 @@ def _to_forget(case: Case, repairs: frozenset[int]) -> ImageSet:
 
 def _unseen(case: Case) -> Group:
     return case.validation.compared or case.validation.sample
+
+
+def _subjects_score(case: Case) -> float | None:
+    """Return how easy a subject's images are among those of other strangers, as a mean normal score."""
+    listed, unseen = case.split(case.forget)[0], case.validation.compared
+    if not (case.subjects and case.ridge and listed and unseen and case.unseen_subjects >= LEAST_SUBJECTS):
+        return None
+    eases = torch.tensor([*case.ease(unseen), *case.ease(listed)])
+    return _SHARE_OF_SUBJECTS_MEAN * float(
+        torch.special.ndtri(levels(eases, torch.arange(len(unseen)))[len(unseen) :]).mean()
+    )

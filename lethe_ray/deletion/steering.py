@@ -28,6 +28,7 @@ _NEEDLESS_REPAIR = 0.03
 _LEAST_TO_LOSE = 8
 _WORDS: dict[Fault, str] = {
     "too_little": "it has forgotten too little",
+    "hidden": "fine-tuning brings the images back",
     "too_much": "it has forgotten too much",
     "accuracy": "it has lost too much accuracy",
     "diverged": "it diverged",
@@ -98,12 +99,21 @@ class Steering:
             earlier = of_earlier_requests(reading, case.validation, _NEEDLESS_REPAIR)
         except Diverged:
             return Attempt(label, candidate, time.perf_counter() - began, faults={"diverged"}, rejection="diverged.")
-        distances = [_distance(one, excused) for one in comparisons]
-        faults: set[Fault] = {"too_little" if one > 0 else "too_much" for one in distances if abs(one) > 1}
+        distances = {
+            one.name: _distance(one, excused) for one in comparisons if one.name != "order"
+        }  # nothing mends it
+        faults = {_fault(name, distance) for name, distance in distances.items() if abs(distance) > 1}
         came_back = frozenset(index for index, checks in enumerate(earlier) if any(one.failed for one in checks))
         rejection = None if self._improves(reading, excused) else "does not improve on doing nothing."
         return Attempt(
-            label, candidate, seconds, reading, max(map(abs, distances), default=0), faults, came_back, rejection
+            label,
+            candidate,
+            seconds,
+            reading,
+            max(map(abs, distances.values()), default=0),
+            faults,
+            came_back,
+            rejection,
         )
 
     def _improves(self, reading: Reading, excused: Side | None) -> bool:
@@ -127,6 +137,10 @@ class Steering:
         lost = np.flatnonzero((4 * after < before) & (before >= _LEAST_TO_LOSE))
         names = [ascii(case.scenario.dataset.class_names[label]) for label in lost]
         return f"{LOST_CLASSES.removeprefix('it ')}: {some_of(names)}." if names else None
+
+
+def _fault(test: str, distance: float) -> Fault:
+    return "too_much" if distance < 0 else "hidden" if test.endswith("relearning") else "too_little"
 
 
 def _distance(comparison: Comparison, excused: Side | None) -> float:

@@ -103,14 +103,14 @@ class Mimic(OneShotMethod):
         return rounds, round(steps / rounds), min(math.ceil(_VISITS * forget / steps), self.batch_size // 2)
 
     def _levels(self, model: Classifier, forget: ImageSet, retain: ImageSet) -> Tensor:
-        scores = torch.special.ndtri(self._ease(model, forget, retain) if len(forget) else torch.empty(0))
+        return self._blurred(torch.special.ndtri(ease_levels(model, forget, retain) if len(forget) else torch.empty(0)))
+
+    def _blurred(self, scores: Tensor) -> Tensor:
+        """Return the levels of these normal scores, with noise."""
         levels: Tensor = torch.special.ndtr(
             (scores + self.noise * torch.randn_like(scores)) / math.hypot(1, self.noise)
         )
         return levels
-
-    def _ease(self, model: Classifier, forget: ImageSet, retain: ImageSet) -> Tensor:
-        return ease_levels(model, forget, retain)
 
     def _aims(self, model: Classifier, unseen: ImageSet, levels: Tensor) -> Tensor:
         return margins(predict(model, unseen), unseen.labels).quantile(levels)
