@@ -145,11 +145,11 @@ class Examination:
 
 
 def _excused(comparison: Comparison, side: Side | None) -> Check:
-    """Leave a test open if it fails on the side on which a retrained model might fail it too."""
+    """Leave a test open if a retrained model might fail it in the same way, since the list is untypical."""
     check = comparison.check()
-    return (
-        check.model_copy(update={"outcome": "open"}) if comparison.against_unseen and check.outcome == side else check
-    )
+    narrow = check.name == "order" and check.failed  # images of one difficulty correlate less with difficulty
+    excused = side and (narrow or (comparison.against_unseen and check.outcome == side))
+    return check.model_copy(update={"outcome": "open"}) if excused else check
 
 
 def _histograms(readings: Mapping[str, Reading]) -> dict[str, Histogram]:

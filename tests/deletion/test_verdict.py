@@ -112,6 +112,7 @@ def test_a_list_of_hard_images_is_not_called_forgotten_even_in_a_retrained_model
     hard = losses.topk(300).indices
     verdict, outcomes, findings = judged(trained(others(hard)), hard)
     assert (verdict.word, outcomes["accuracy"], "harder" in findings.doubts) == ("inconclusive", "open", True)
+    assert outcomes["order"] != "too_low"
 
 
 def test_tests_that_the_given_model_passes_too_show_nothing():
