@@ -25,8 +25,8 @@ from lethe_ray.deletion.candidates import MimicRun
 from lethe_ray.deletion.case import Case
 from lethe_ray.deletion.examination import Examination
 from lethe_ray.deletion.flags import Flags
-from lethe_ray.deletion.preflight import runtime_for
 from lethe_ray.deletion.reading import Reading
+from lethe_ray.deletion.runtime import runtime_for
 from lethe_ray.deletion.verdict import Verdict
 from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.registry import BUILT_IN

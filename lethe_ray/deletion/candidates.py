@@ -1,6 +1,8 @@
 """The runs that steering can try. Each starts from the model as it came, and needs no search."""
 
+import logging
 import math
+import time
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
@@ -17,7 +19,9 @@ from lethe_ray.models.classifier import Classifier
 from lethe_ray.storage.records import Value
 from lethe_ray.training.context import Context
 from lethe_ray.training.leave_out import ease_levels, levels
+from lethe_ray.training.runtime import WorkerRuntime
 
+logger = logging.getLogger(__name__)
 Fault = Literal["too_little", "hidden", "too_much", "accuracy", "diverged"]
 _FACTORS: dict[Fault, dict[str, float]] = {
     "too_little": {"step_size": 1.25},
@@ -28,7 +32,7 @@ _FACTORS: dict[Fault, dict[str, float]] = {
 }
 _SHIFTS: dict[Fault, float] = {"too_little": -0.25, "too_much": 0.25}
 """How the next run of mimic differs from one with this fault: in its options, and in the normal scores of its aims."""
-_STEPS_IN_ROUND = 8
+_STEPS_IN_ROUND, _QUIET_SECONDS = 8, 30
 _FORGET_WEIGHT = 0.8
 _LEAST_TO_SPREAD, _SHARE_OF_MEAN, _SHARE_OF_SUBJECTS_MEAN = 10, 0.5, 0.75
 _DISTILLING_EPOCHS, _ANCHORS = 5, 256
@@ -111,7 +115,7 @@ class MimicRun:
         method._forgotten_before = [one.images for one in singles if not by_pixels(case, one, case.validation)]
         method._shift, method._mean_score = self.shift, _subjects_score(case)
         extras = Extras(unseen=(_unseen(case) or case.retained_sample).images)
-        context = OneShotContext(seed, case.runtime, augment=case.scenario.augment, extras=extras)
+        context = OneShotContext(seed, _with_progress(case.runtime), augment=case.scenario.augment, extras=extras)
         method.unlearn(model, _to_forget(case, self.repairs), case.retain.images, context)
 
     def _method(self, most: float) -> _BudgetedMimic:
@@ -137,13 +141,16 @@ class DistillingRun:
         return replace(self, step_size=float(f"{step_size:.3g}"), repairs=self.repairs | repairs)
 
     def images(self, most: float = math.inf) -> int:
-        each = len(_to_forget(self.case, self.repairs)) + len(self._anchors())
-        return each * max(1, int(min(_DISTILLING_EPOCHS, most / each)))
+        """Return how many training images it goes through. The held-out ones beside them do not count."""
+        return self._each_epoch() * max(1, int(min(_DISTILLING_EPOCHS, most / self._each_epoch())))
 
     def run(self, model: Classifier, most: float, seed: int) -> None:
         case, forget, anchors = self.case, _to_forget(self.case, self.repairs), self._anchors()
-        epochs, context = self.images(most) // (len(forget) + len(anchors)), Context(seed, case.runtime)
+        epochs, context = self.images(most) // self._each_epoch(), Context(seed, _with_progress(case.runtime))
         distil(model, forget, anchors, _unseen(case).images, torch.tensor(case.gone), self.step_size, epochs, context)
+
+    def _each_epoch(self) -> int:
+        return len(_to_forget(self.case, self.repairs)) + len(self.case.retained_sample)
 
     def _anchors(self) -> ImageSet:
         """Return the images whose answers must stay. They include held-out ones, whose labels are not used."""
@@ -161,6 +168,18 @@ def first_candidate(case: Case) -> Candidate:
     return DistillingRun(case)
 
 
+def _with_progress(runtime: WorkerRuntime) -> WorkerRuntime:
+    due = time.monotonic() + _QUIET_SECONDS
+
+    def on_epoch(rounds: int, *_: object) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            logger.info(f"  Round {rounds} is done. A run has ten at most.")
+            due = time.monotonic() + _QUIET_SECONDS
+
+    return replace(runtime, on_epoch=on_epoch)
+
+
 def _to_forget(case: Case, repairs: frozenset[int]) -> ImageSet:
     return sum((case.earlier[index].images for index in sorted(repairs)), case.forget.images)
 
@@ -175,6 +194,5 @@ def _subjects_score(case: Case) -> float | None:
     if not (case.subjects and case.ridge and listed and unseen and case.unseen_subjects >= LEAST_SUBJECTS):
         return None
     eases = torch.tensor([*case.ease(unseen), *case.ease(listed)])
-    return _SHARE_OF_SUBJECTS_MEAN * float(
-        torch.special.ndtri(levels(eases, torch.arange(len(unseen)))[len(unseen) :]).mean()
-    )
+    scores = torch.special.ndtri(levels(eases, torch.arange(len(unseen))))[len(unseen) :]
+    return _SHARE_OF_SUBJECTS_MEAN * float(scores.mean())

@@ -109,14 +109,18 @@ class Examination:
             )
         most = max([FEW, *filter(None, needed)])
         if case.inventory.is_of_whole_classes:
-            return f"There are {counted(listed, 'listed image')}. About {most:,} would do." if listed < most else None
+            return (
+                f"There are too few images to decide. It would take about {most:,} listed ones."
+                if listed < most
+                else None
+            )
         if listed >= most and (not still_open or unseen >= UNSEEN_FOR_EACH * most):
             return None
-        return (
-            f"There are {listed:,} listed images and {unseen:,} test images to compare them with. About "
-            f"{max(most, listed):,} and {max(UNSEEN_FOR_EACH * most, unseen):,} would do. "
-            "Small requests can be run together."
-        )
+        short = [f"about {most:,} listed images (there are {listed:,})"] * (listed < most)
+        if unseen < (enough := UNSEEN_FOR_EACH * most):
+            short.append(f"about {enough:,} test images of their classes (there are {unseen:,})")
+        together = " Small requests can be run together." * (listed < most)
+        return f"There are too few images to decide. It would take {' and '.join(short)}.{together}"
 
     def _earlier(self) -> Iterator[EarlierRequest]:
         case, inventory = self.case, self.case.inventory
@@ -131,6 +135,8 @@ class Examination:
         case = self.case
         single, whole = case.split(case.forget)
         yield "No model was retrained without the images. Unseen images stand in for what it would say."
+        if self.reading.relearned:
+            yield "The fine-tuning in the tests is 30 steps at most. Longer training can bring more of the images back."
         yield "The tests are of the list as a whole. A single image may still stand out."
         yield "Attacks that train shadow models, or that read the weights themselves, were not run."
         yield "Resized, cropped or re-encoded copies of the listed images were not looked for."

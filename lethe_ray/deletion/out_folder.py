@@ -20,12 +20,13 @@ from lethe_ray.deletion.signing import signer
 from lethe_ray.deletion.verdict import Verdict
 from lethe_ray.errors import CorruptFileError, InputError, SweepError, one_line
 from lethe_ray.storage import Folder, display_path
-from lethe_ray.storage.receipts import MODEL, RECEIPT, Receipt, sha256_of
+from lethe_ray.storage.receipts import MODEL, RECEIPT, Receipt, now, sha256_of
 from lethe_ray.storage.records import FORMAT_VERSION, SweepFolder
 
 logger = logging.getLogger(__name__)
 REPORT, SWEEP, RETAINED = "report.html", "sweep.yaml", "retained.sha256"
 _RESULT = MODEL, REPORT, RETAINED, CHAIN, SIGNATURE, RECEIPT
+_REISSUED_FOR = "subject", "audit", "signed_by"
 _STAGED = ".lethe_ray_model"
 _TEMPORARY = f".{'[0-9a-f]' * 32}.partial"
 _HEADING = "# Written by `lethe-ray unlearn`. `lethe-ray sweep` runs the search alone.\n"
@@ -104,6 +105,9 @@ class OutFolder:
         """Write the receipt with its page, its signature and these files, wherever they differ from what is there."""
         signed_by = signer(key) if key else receipt.signed_by
         receipt = receipt.model_copy(update={"verdict": Verdict.in_receipt(receipt).word, "signed_by": signed_by})
+        before = self.receipt() or receipt
+        if changed := [name for name in _REISSUED_FOR if getattr(before, name) != getattr(receipt, name)]:
+            receipt = receipt.model_copy(update={"reissued": now()})
         files = {**evidence, REPORT: receipt_page(receipt)}
         receipt = receipt.model_copy(update={"files": receipt.files | {name: sha256_of(files[name]) for name in files}})
         content, stored = receipt.serialise(), self.root.read(RECEIPT) if self.root.exists(RECEIPT) else None
@@ -112,6 +116,10 @@ class OutFolder:
                 raise InputError(f"{self.root.path(RECEIPT)} is signed, and would change. Give its key with --sign.")
             (self.root / "earlier").write(f"receipt-{sha256_of(stored)[:16]}.json", stored)
         self._update(files | {RECEIPT: content} | ({SIGNATURE: key.sign(content)} if key else {}))
+        if changed:
+            logger.info(
+                f"The receipt is issued again, as its {' and '.join(changed)} changed. earlier/ has the last one."
+            )
         return receipt
 
     def write_page(self, page: bytes) -> None:
@@ -119,11 +127,13 @@ class OutFolder:
         self.set_aside()
         self.root.write(REPORT, page)
 
-    def remove_search_weights(self) -> None:
+    def remove_search_weights(self) -> bool:
+        """Remove the weights in `search/`, and return whether there were any."""
         archived = (self.path / SweepFolder.IN_REQUEST).glob("earlier/*/best")
         own = (Path(folder.location) for folder in (self.search.best, self.search.weights, self.search.checkpoints))
-        for path in filter(Path.is_dir, [*archived, *own]):
+        for path in (found := list(filter(Path.is_dir, [*archived, *own]))):
             shutil.rmtree(path)
+        return bool(found)
 
     def log_paths(self, *, exported: bool) -> None:
         for title, name in (("Model", MODEL), ("Receipt", RECEIPT), ("Report", REPORT))[0 if exported else 2 :]:

@@ -1,23 +1,28 @@
 """`report.html` of a request: a page for someone who must decide whether the data may now be deleted."""
 
-from lethe_ray.deletion.verdict import OUTCOMES, TITLES, Verdict, describe_earlier
+from lethe_ray.deletion.verdict import EXPLANATIONS, TITLES, Verdict, describe_earlier, outcome_of
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.report.templates import render_template
-from lethe_ray.storage.receipts import STATEMENT, Receipt
+from lethe_ray.storage.receipts import STATEMENT, ForgottenFile, Receipt
+
+_WORDS = {"titles": TITLES, "explanations": EXPLANATIONS, "statement": STATEMENT, "ledger": LEDGER}
 
 
 def receipt_page(receipt: Receipt, *, exported: bool = True) -> bytes:
     """Return the page of a model. It depends on nothing but the receipt, so it can be made again."""
-    return _page(Verdict.in_receipt(receipt), receipt.created, receipt.subject, receipt.warnings, receipt, exported)
+    facts = {name: getattr(receipt, name) for name in ("created", "subject", "warnings", "forgotten")}
+    return _page(verdict=Verdict.in_receipt(receipt), receipt=receipt, exported=exported, **facts)
 
 
-def failure_page(verdict: Verdict, created: str, subject: str | None, warnings: list[str]) -> bytes:
-    return _page(verdict, created, subject, warnings, None, False)
-
-
-def _page(
-    verdict: Verdict, created: str, subject: str | None, warnings: list[str], receipt: Receipt | None, exported: bool
+def plain_page(
+    verdict: Verdict, created: str, subject: str | None, warnings: list[str], forgotten: list[ForgottenFile]
 ) -> bytes:
-    words = {"titles": TITLES, "outcomes": OUTCOMES, "describe_earlier": describe_earlier, "statement": STATEMENT}
-    facts = {"verdict": verdict, "created": created, "subject": subject, "warnings": warnings, "receipt": receipt}
-    return render_template("request.html.jinja", exported=exported, ledger=LEDGER, **words, **facts)
+    """Return the page of a verdict that rests on no tests."""
+    facts = {"created": created, "subject": subject, "warnings": warnings, "forgotten": forgotten}
+    return _page(verdict=verdict, receipt=None, exported=False, **facts)
+
+
+def _page(**values: object) -> bytes:
+    return render_template(
+        "request.html.jinja", describe_earlier=describe_earlier, outcome_of=outcome_of, **_WORDS, **values
+    )

@@ -14,7 +14,7 @@ from lethe_ray.deletion.paths import PortablePaths, without_folders
 from lethe_ray.deletion.proposal import Proposal
 from lethe_ray.deletion.terms import Terms
 from lethe_ray.errors import InputError, some_of
-from lethe_ray.storage.receipts import MODEL, Findings, ForgottenFile, Receipt, RetainedSet, sha256_of
+from lethe_ray.storage.receipts import MODEL, Findings, ForgottenFile, Receipt, RetainedSet, now, sha256_of
 
 _NO_CHAIN = (
     "the model has been through earlier requests, but no whole receipt of these weights lies beside its folder. So the "
@@ -57,7 +57,8 @@ class Paperwork:
             assumed=scenario.assumed,
             weights_before=scenario.model.sha256,
             weights_after={name: sha256_of(files[name]) for name in weights},
-            forgotten=self._forgotten,
+            forgotten=self.forgotten,
+            whole_classes=sorted(inventory.whole_classes),
             retained=RetainedSet(count=len(inventory.retain), sha256=sha256_of(self.evidence[RETAINED])),
             never_trained_on=list(map(self._paths, inventory.never_trained)),
             forgotten_earlier=len(inventory.earlier.files),
@@ -77,7 +78,7 @@ class Paperwork:
 
     def first_doubts(self) -> dict[str, str] | None:
         """In a redo, return the doubts of the latest receipt that has all the listed files."""
-        listed = {file.sha256 for file in self._forgotten}
+        listed = {file.sha256 for file in self.forgotten}
         receipts = (receipt for _, receipt in self._previous if not receipt.is_of_first_release)
         return next((one.doubts for one in receipts if listed <= {file.sha256 for file in one.forgotten}), None)
 
@@ -85,7 +86,7 @@ class Paperwork:
         """Raise `InputError` if the folder holds the result of another request, and name what differs."""
         if (stored := self.out.receipt()) is None or stored.request == self.case.scenario.key:
             return
-        then, listed = ({file.path for file in files} for files in (stored.forgotten, self._forgotten))
+        then, listed = ({file.path for file in files} for files in (stored.forgotten, self.forgotten))
         causes = ["the weights differ"] * (stored.weights_before != self.case.scenario.model.sha256)
         causes += [f"the lists differ in {some_of(sorted(then ^ listed))}"] * (then != listed)
         causes = causes or list(self.changed_files(stored)) or ["the held-out images, or how the model is run, differ"]
@@ -96,7 +97,7 @@ class Paperwork:
 
     def changed_files(self, stored: Receipt) -> Iterator[str]:
         """Yield how the files differ from those of a receipt, as they can even where their pixels do not."""
-        then, found = ({(file.path, file.sha256) for file in files} for files in (stored.forgotten, self._forgotten))
+        then, found = ({(file.path, file.sha256) for file in files} for files in (stored.forgotten, self.forgotten))
         if changed := sorted({path for path, _ in then ^ found}):
             yield f"these listed files have changed: {some_of(changed)}"
         if stored.retained and stored.retained.sha256 != sha256_of(self.evidence[RETAINED]):
@@ -116,12 +117,8 @@ class Paperwork:
         return previous_receipts(self.case.scenario.model.folder, self.case.scenario.model.sha256)
 
     @cached_property
-    def _forgotten(self) -> list[ForgottenFile]:
+    def forgotten(self) -> list[ForgottenFile]:
         inventory, short = self.case.inventory, self._paths
         copies = {path: short(original) for path, original in inventory.copies.items()}
         paths = (file.path for file in inventory.forget)
         return [ForgottenFile(path=short(one), sha256=inventory.sha256(one), copy_of=copies.get(one)) for one in paths]
-
-
-def now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -10,20 +10,15 @@ import psutil
 import torch
 from torch import Tensor
 
-from lethe_ray.config.settings import Resources
 from lethe_ray.data.images import ImageSet
 from lethe_ray.deletion.candidates import first_candidate
 from lethe_ray.deletion.case import Case
 from lethe_ray.deletion.search import BATCH_SIZE
 from lethe_ray.errors import Diverged, InputError, counted, one_line, some_of
-from lethe_ray.executors.resources import check_fits_here
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.scenarios.deletion.inventory import classes_of
 from lethe_ray.scenarios.deletion.scenario import Deletion
 from lethe_ray.training.loop import accuracy, cross_entropy
-from lethe_ray.training.precision import cpu_has_bf16
-from lethe_ray.training.runtime import WorkerRuntime
-from lethe_ray.training.speed import SpeedSettings
 
 logger = logging.getLogger(__name__)
 _SAMPLE = 256
@@ -60,9 +55,13 @@ class Preflight:
         """Log the image counts, the model's accuracy and the estimated duration of a search."""
         inventory = case.inventory
         counts = (f"{len(getattr(inventory, part)):,} {part}" for part in ("forget", "retain", "validation", "test"))
-        logger.info(f"Images: {', '.join(counts)}, in {len(classes_of(inventory.trained)):,} classes")
+        classes = len(classes_of(inventory.trained))
+        logger.info(f"Images: {', '.join(counts)}, in {classes:,} class{'es' * (classes > 1)}")
         by_class = Counter(file.class_name for file in inventory.forget).most_common()
-        shares = [f"{'all ' * (name in inventory.whole_classes)}{count:,} of {name}" for name, count in by_class]
+        shares = [
+            f"{'all ' * (name in inventory.whole_classes)}{count:,} of {'class ' * name.isdecimal()}{name}"
+            for name, count in by_class
+        ]
         logger.info(f"To forget: {some_of(shares, 20)}.")
         if case.subjects:
             others = counted(case.unseen_subjects, "subject")
@@ -104,18 +103,6 @@ class Preflight:
         sizes = scenario.partition.forget_count, len(scenario.partition.validation)
         monitored = epochs * sum(min(_SAMPLE, size) for size in sizes)
         return (trained + (evaluated + monitored) / 3) * self.seconds_per_image / workers
-
-
-def runtime_for(resources: Resources | None, scenario: Deletion) -> WorkerRuntime:
-    """Return this process's device and precision: those that `resources` asks for, or else the fastest."""
-    runtime = WorkerRuntime.on_best_device()
-    if resources:
-        check_fits_here(resources)
-    precision, device = resources.precision if resources else "auto", runtime.device
-    device = torch.device("cpu") if resources and resources.gpus_per_trial == 0 else device
-    if precision == "auto" and device.type == "cpu" and cpu_has_bf16() and scenario.gains_from_bf16():
-        precision = "bf16"
-    return WorkerRuntime(device, speed=SpeedSettings(precision, resources.compile if resources else None))
 
 
 def _duration(seconds: float) -> str:

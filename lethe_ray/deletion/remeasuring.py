@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lethe_ray.deletion.case import Case
+from lethe_ray.deletion.case import Case, Group
 from lethe_ray.deletion.examination import Examination
 from lethe_ray.deletion.flags import Flags
 from lethe_ray.deletion.out_folder import OutFolder
 from lethe_ray.deletion.paperwork import Paperwork
-from lethe_ray.deletion.preflight import runtime_for
 from lethe_ray.deletion.reading import Reading
+from lethe_ray.deletion.runtime import runtime_for
 from lethe_ray.deletion.verdict import Verdict, describe_earlier, describe_test
 from lethe_ray.errors import BadValue, InputError, SweepError, some_of
 from lethe_ray.models.spec import ModelSpec
@@ -30,27 +30,32 @@ def measure_again(out: Path, receipt: Receipt, data: str, model: str | None) -> 
     then = {file.sha256 for file in receipt.forgotten}
     if changed := [file.path for file in case.forget.files if case.inventory.sha256(file.path) not in then]:
         raise InputError(f"--data {data}: these are not the files that the receipt lists: {some_of(changed)}.")
+    found = {case.inventory.sha256(path) for path in case.forget.paths}
+    if missing := [file.path for file in receipt.forgotten if file.sha256 not in found]:
+        raise InputError(
+            f"--data {data}: the listed files are not there, so they cannot be measured: {some_of(missing)}."
+        )
     reading = Reading(case, case.scenario.model.build().to(case.runtime.device))
     first_doubts = None if receipt.is_of_first_release else receipt.doubts
     findings = Examination(reading, reading, first_doubts=first_doubts).findings()
     sentences = ["Measured again:", *map(describe_test, findings.tests), *map(describe_earlier, findings.earlier)]
-    test = case.test.sample
-    same_test = test.paths == receipt.test_images
-    for name, group, same in (
-        ("forget_acc", case.forget, len(case.forget) == len(receipt.forgotten)),
-        ("test_acc", test, same_test),
-    ):
-        if not group:
-            continue
-        found = reading.accuracy(group)
-        figures = f"{name} is {found:.2f} on {len(group):,} images, and {receipt.after.get(name, 0):.2f} in the receipt"
-        if same and abs(found - receipt.after[name]) > _TOLERANCE + 100 / len(group):
-            raise SweepError(f"the result does not hold on these images: {figures}.")
-        sentences.append(f"{figures}{'' if same else ', which has other images'}.")
+    for name, group in (("forget_acc", case.forget), ("test_acc", case.test.sample)):
+        if group and name in receipt.after:
+            sentences.append(_compared(name, reading.accuracy(group), group, receipt))
     changes = [
         text for text in Paperwork(case, OutFolder(out)).changed_files(receipt) if "retained" in text.split(":")[0]
     ]
     return Verdict.of(findings, receipt.audit), sentences + [f"Since the receipt, {text}." for text in changes]
+
+
+def _compared(name: str, accuracy: float, group: Group, receipt: Receipt) -> str:
+    figures = f"{name} is {accuracy:.2f} on {len(group):,} images, and {receipt.after[name]:.2f} in the receipt"
+    then = receipt.test_images
+    if name == "test_acc" and not (len(then) == len(group) and all(map(str.endswith, group.paths, then))):
+        return f"{figures}, which has other images."
+    if abs(accuracy - receipt.after[name]) > _TOLERANCE + 100 / len(group):
+        raise SweepError(f"the result does not hold on these images: {figures}.")
+    return f"{figures}."
 
 
 def _case(out: Path, receipt: Receipt, data: str, model: str | None) -> Case:

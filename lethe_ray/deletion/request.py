@@ -1,23 +1,23 @@
 """Carries out a request, from files or from Python: finds a model, gives it a verdict and writes the result."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
-
-import torch
 
 from lethe_ray.config.matrix import MatrixCell
 from lethe_ray.config.plan import Plan
 from lethe_ray.deletion.case import Case
 from lethe_ray.deletion.examination import Examination
 from lethe_ray.deletion.integrity import model_problems
-from lethe_ray.deletion.out_folder import OutFolder
-from lethe_ray.deletion.page import failure_page, receipt_page
-from lethe_ray.deletion.paperwork import Paperwork, now
-from lethe_ray.deletion.preflight import Preflight, runtime_for
+from lethe_ray.deletion.out_folder import REPORT, OutFolder
+from lethe_ray.deletion.page import plain_page, receipt_page
+from lethe_ray.deletion.paperwork import Paperwork
+from lethe_ray.deletion.preflight import Preflight
 from lethe_ray.deletion.proposal import NoModel, Proposal
 from lethe_ray.deletion.reading import Reading
+from lethe_ray.deletion.runtime import runtime_for, threads_of
 from lethe_ray.deletion.search import Search
 from lethe_ray.deletion.steered import steer
 from lethe_ray.deletion.steering import Steering
@@ -28,7 +28,7 @@ from lethe_ray.scenarios.base import InputCache
 from lethe_ray.scenarios.deletion.scenario import Deletion
 from lethe_ray.scenarios.deletion.spec import RequestSpec
 from lethe_ray.storage import digest
-from lethe_ray.storage.receipts import FORGOTTEN, MODEL, STATEMENT, Receipt
+from lethe_ray.storage.receipts import FORGOTTEN, MODEL, STATEMENT, Receipt, now
 from lethe_ray.storage.records import Metrics, Value
 from lethe_ray.storage.references import ReferenceCache
 
@@ -84,21 +84,14 @@ class DeletionRequest:
 
     def carry_out(self, *, quiet: bool = False) -> Outcome:
         case, _, searching = self._prepared(dry_run=False)
-        paperwork, threads = Paperwork(case, self.out), torch.get_num_threads()
-        resources = self._steered_plan({}).settings.resources if not searching else None
-        with self.out.locked():
+        paperwork, plan = Paperwork(case, self.out), searching.plan if searching else self._steered_plan({})
+        with self.out.locked(), nullcontext() if searching else threads_of(plan.settings.resources):
             paperwork.check_same_request()
-            self.out.write_sweep((searching.plan if searching else self._steered_plan({})).cells[0].raw)
-            if resources and "cpus_per_trial" in resources.model_fields_set:
-                torch.set_num_threads(resources.cpus_per_trial)
-            try:
-                outcome = self._outcome(case, searching, paperwork, quiet=quiet)
-            finally:
-                torch.set_num_threads(threads)
-            if not (self.terms.keep_weights or (outcome.receipt and outcome.receipt.is_of_first_release)):
-                if searching and self.out.search.weights.files():
-                    logger.info("The search's own weights are removed. --keep-weights keeps them.")
-                self.out.remove_search_weights()
+            self.out.write_sweep(plan.cells[0].raw)
+            outcome = self._outcome(paperwork, plan, searching, quiet=quiet)
+            is_old = outcome.receipt and outcome.receipt.is_of_first_release
+            if searching and not (self.terms.keep_weights or is_old) and self.out.remove_search_weights():
+                logger.info("The search's own weights are removed. --keep-weights keeps them.")
         for sentence in ("", *outcome.sentences, STATEMENT):
             logger.info(sentence)
         return outcome
@@ -122,32 +115,27 @@ class DeletionRequest:
         preflight.log(case, searching.seconds(preflight) if searching else None)
         return case, preflight, searching
 
-    def _outcome(self, case: Case, searching: "Searching | None", paperwork: Paperwork, *, quiet: bool) -> Outcome:
-        terms, budget, limit = self.terms, self.terms.budget or BUDGET, self.search.max_accuracy_drop
-        settings = digest(searching.key if searching else [budget, float(limit), case.runtime.speed.precision])
-        settings = digest(
-            [settings, case.subjects and case.subjects.column, case.gone.tolist(), case.inventory.is_partial]
-        )
-        stored = self._stored(paperwork)
-        if stored and stored.settings == settings:
+    def _outcome(self, paperwork: Paperwork, plan: Plan, searching: "Searching | None", *, quiet: bool) -> Outcome:
+        case, terms, limit = paperwork.case, self.terms, float(self.search.max_accuracy_drop)
+        budget, reading_of_data = float(terms.budget or BUDGET), [case.gone.tolist(), case.inventory.is_partial]
+        method = searching.key if searching else [budget, limit, plan.settings.resources.precision]
+        settings = digest([method, case.subjects and case.subjects.column, *reading_of_data])
+        if (stored := self._stored(paperwork)) and stored.settings == settings:
             logger.info("This request has been carried out, and its model is whole. Nothing is left to train.")
-            return self._concluded(
-                stored.model_copy(update={"subject": terms.subject or stored.subject}), paperwork, {}
-            )
+            stored = stored.model_copy(update={"subject": terms.subject or stored.subject})
+            return self._concluded(stored, paperwork, {})
         given = Reading(case, self.scenario.model.build().to(case.runtime.device))
-        found = (
-            searching.run(case, quiet=quiet)
-            if searching
-            else steer(Steering(case, given, budget, limit), self._steered_plan)
-        )
+        steering = Steering(case, given, budget, limit)
+        found = searching.run(case, quiet=quiet) if searching else steer(steering, self._steered_plan)
         if isinstance(found, NoModel):
-            return self._without_a_model(found, paperwork.warnings(self.inputs.notes))
+            return self._without_a_model(found, paperwork)
         files = self.scenario.export(found.weights, 0, ReferenceCache(self.out.root))
         if stored and self._stands(stored, found, files):
+            page = plain_page(Verdict.in_receipt(stored), stored.created, None, stored.warnings, stored.forgotten)
+            self.out.root.write(REPORT, page)
             return Outcome.of(stored, exported=True)
         findings = Examination(given, found.reading, found.repaired, paperwork.first_doubts()).findings()
-        sweep = (searching.plan if searching else self._steered_plan({})).cells[0].raw.values
-        receipt = paperwork.receipt(found, findings, files, self.inputs.notes, sweep, terms)
+        receipt = paperwork.receipt(found, findings, files, self.inputs.notes, plan.cells[0].raw.values, terms)
         return self._concluded(receipt.model_copy(update={"settings": settings}), paperwork, files)
 
     def _stored(self, paperwork: Paperwork) -> Receipt | None:
@@ -172,9 +160,9 @@ class DeletionRequest:
             return Outcome.of(self.out.publish(new_model, paperwork.evidence, receipt, self.terms.key), exported=True)
         return Outcome.of(self.out.issue(receipt, paperwork.evidence, self.terms.key), exported=True)
 
-    def _without_a_model(self, found: NoModel, warnings: list[str]) -> Outcome:
-        verdict = Verdict.without_a_model(found.causes)
-        self.out.write_page(failure_page(verdict, now(), self.terms.subject, warnings))
+    def _without_a_model(self, found: NoModel, paperwork: Paperwork) -> Outcome:
+        verdict, warnings = Verdict.without_a_model(found.causes), paperwork.warnings(self.inputs.notes)
+        self.out.write_page(plain_page(verdict, now(), self.terms.subject, warnings, paperwork.forgotten))
         return Outcome(verdict, found.before, [verdict.headline, *found.causes, *(f"Note: {one}" for one in warnings)])
 
     def _steered_plan(self, methods: dict[str, dict[str, Value]]) -> Plan:

@@ -15,7 +15,10 @@ from lethe_ray.storage.records import PAGE, Metrics, Phase, Record, SweepFolder,
 from lethe_ray.tuning.history import archive
 from lethe_ray.tuning.jobs import record_id
 
-_REMEDY = "Raise --max-accuracy-drop if accuracy was lost, or else --budget. --trials searches more widely."
+_LOST_ACCURACY = (
+    "Retraining without the images loses some accuracy too, and a loss within two standard errors can be chance. If "
+    "you can accept it, raise --max-accuracy-drop."
+)
 _USED_VALIDATION = "Validation images were trained on, to keep the model's answers on them. Their labels were not used."
 _GIVEN: tuple[str, str, dict[str, Value]] = ORIGINAL, ORIGINAL, {}
 PlanOf = Callable[[dict[str, dict[str, Value]]], Plan]
@@ -24,14 +27,18 @@ PlanOf = Callable[[dict[str, dict[str, Value]]], Plan]
 def steer(steering: Steering, plan_of: PlanOf) -> Proposal | NoModel:
     """Run the steering. `plan_of` gives the plan of a sweep with these methods."""
     case, chosen = steering.case, steering.run()
-    test = case.test.sample
+    test, budget_notes = case.test.sample, list(filter(None, [steering.budget_note]))
     before = steering.given.metrics(test, None)
     if chosen is None or chosen.reading is None:
         _store(steering, plan_of, None, before, {})
-        return NoModel(before, [*(f"{one.label} {one.rejection}" for one in steering.attempts), _REMEDY])
+        causes = [f"{one.label} {one.rejection}" for one in steering.attempts] + budget_notes
+        lost = any("accuracy" in one.faults for one in steering.attempts)
+        return NoModel(before, [*causes, _LOST_ACCURACY if lost else "--trials searches more widely."])
     after, candidate = chosen.reading.metrics(test, before, chosen.seconds), chosen.candidate
     record, paths = _store(steering, plan_of, chosen, before, after), test.paths
-    warnings = [_USED_VALIDATION] * (not isinstance(candidate, MimicRun) and bool(case.validation.sample))
+    warnings = budget_notes + [_USED_VALIDATION] * (
+        not isinstance(candidate, MimicRun) and bool(case.validation.sample)
+    )
     described = chosen.label, candidate.options, record, before, after, paths
     weights = chosen.reading.model.serialise()
     return Proposal(chosen.reading, weights, *described, warnings, candidate.repairs, steering.passes)

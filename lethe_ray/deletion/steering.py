@@ -57,6 +57,8 @@ class Steering:
     max_accuracy_drop: float
     attempts: list[Attempt] = field(default_factory=list)
     trained: int = 0
+    budget_note: str | None = None
+    """What the budget prevented, if anything."""
 
     @property
     def passes(self) -> float:
@@ -66,18 +68,28 @@ class Steering:
         """Return the best attempt that may be exported."""
         candidate, allowed = first_candidate(self.case), self.budget * len(self.case.inventory.trained)
         excused = untypical(self.given, self.case.validation)
+        if (whole := candidate.images()) > allowed:
+            self.budget_note = self._needs("cut the first run short", whole)
         while True:
             self.attempts.append(attempt := self._attempt(candidate, allowed - self.trained, excused))
             self.trained += candidate.images(allowed - self.trained)
             problems = [_WORDS[fault] for fault in sorted(attempt.faults)]
             problems += [f"request {index + 1} has come back" for index in sorted(attempt.came_back)]
-            state = ", and ".join(problems) or "it has arrived"
-            logger.info(f"{attempt.label}, after {attempt.seconds:.0f} s and {self.passes:.1f} passes in all: {state}.")
-            candidate = self._next(attempt)
-            if not problems or len(self.attempts) == MOST_ATTEMPTS or self.trained + candidate.images() > allowed:
+            state = ", and ".join(problems) or "no test on validation finds a fault"
+            logger.info(
+                f"{attempt.label} trained for {attempt.seconds:.0f} s, {self.passes:.2g} passes so far: {state}."
+            )
+            if not problems or len(self.attempts) == MOST_ATTEMPTS:
+                break
+            if (needed := self.trained + (candidate := self._next(attempt)).images()) > allowed:
+                self.budget_note = self.budget_note or self._needs("left no room for another run", needed)
                 break
         usable = (attempt for attempt in self.attempts if not attempt.rejection)
         return min(usable, key=lambda attempt: (len(attempt.came_back), attempt.distance), default=None)
+
+    def _needs(self, effect: str, images: int) -> str:
+        passes = math.ceil(images / len(self.case.inventory.trained))
+        return f"The budget {effect}. That takes --budget {passes} or more."
 
     def _next(self, last: Attempt) -> Candidate:
         if self.case.inventory.is_partial and "accuracy" in last.faults and isinstance(last.candidate, MimicRun):
@@ -128,7 +140,9 @@ class Steering:
     def _lost_accuracy(self, reading: Reading) -> str | None:
         case, test = self.case, self.case.test.sample
         if test and (drop := round(self.given.accuracy(test) - reading.accuracy(test), 9)) > self.max_accuracy_drop:
-            return f"loses {drop:.2f} points of accuracy on {counted(len(test), 'test image')}."
+            error = 100 * (self.given.hits(test).values - reading.hits(test).values).std() / math.sqrt(len(test))
+            images = counted(len(test), "test image")
+            return f"loses {drop:.2f} points of accuracy on {images} (standard error {error:.1f})."
         groups, classes = list(filter(None, [case.retained_sample, test])), case.scenario.factory.classes
         before, after = (
             sum((np.bincount(one.labels, model.hits(one).values, classes) for one in groups), np.zeros(classes))

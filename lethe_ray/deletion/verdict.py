@@ -16,7 +16,13 @@ TITLES = {
     "class_unseen": "Accuracy on unseen images of those classes",
     "class_relearning": "Accuracy on those classes after fine-tuning",
 }
-OUTCOMES = {"passed": "passed", "too_high": "failed, too high", "too_low": "failed, too low", "open": "undecided"}
+EXPLANATIONS = {
+    "accuracy": "How many images the model gets right.",
+    "confidence": "How sure it is of their labels, ranked among the unseen images from 0 to 100.",
+    "order": "Whether it is the hard images that it gets wrong, as a retrained model does.",
+    "relearning": "Whether a little ordinary training brings the images back.",
+}
+_OUTCOMES = {"passed": "passed", "too_high": "failed, too high", "too_low": "failed, too low", "open": "undecided"}
 _MEANINGS = {
     FORGOTTEN: "Within the margins of every test, the model treats the listed images as if it had never seen them.",
     INCONCLUSIVE: "No test finds that the listed images stand out, but the evidence does not rule it out.",
@@ -70,6 +76,10 @@ def describe(findings: Findings, before: Metrics, after: Metrics) -> Iterator[st
     yield from map(describe_earlier, findings.earlier)
 
 
+def outcome_of(test: Check) -> str:
+    return "no alarm" if test.margin is None and test.outcome == "passed" else _OUTCOMES[test.outcome]
+
+
 def describe_test(test: Check) -> str:
     against = (
         "a retrained model has 0"
@@ -78,7 +88,7 @@ def describe_test(test: Check) -> str:
     )
     margin = f", margin {test.margin:g}" if test.margin else ""
     return (
-        f"{TITLES.get(test.name, test.name)}: {OUTCOMES[test.outcome]}. It is {test.listed:.1f}, and {against} "
+        f"{TITLES.get(test.name, test.name)}: {outcome_of(test)}. It is {test.listed:.1f}, and {against} "
         f"(90% interval of the difference {test.low:+.1f} to {test.high:+.1f}{margin})."
     )
 

@@ -25,8 +25,9 @@ def verify(location: str, data: str | None, model: str | None, key: str | None) 
         from lethe_ray.deletion.remeasuring import measure_again  # imports torch
 
         found, sentences = measure_again(path, receipt, data, model)
+        sentences.insert(0, f"The receipt's own verdict is {verdict.word}.")
         verdict = found if verdict.word == FORGOTTEN else verdict
-    subject = f", for {some_of([receipt.subject])}" if receipt.subject else ""
+    subject = f", for {some_of([receipt.subject])}," if receipt.subject else ""
     facts = f"The receipt of {receipt.created}{subject} covers {counted(len(receipt.forgotten), 'file')}."
     for sentence in (verdict.headline, *verdict.reasons, facts, *_checked(receipt, chain, trusted), *sentences):
         logger.info(sentence)
@@ -36,8 +37,9 @@ def verify(location: str, data: str | None, model: str | None, key: str | None) 
 def _intact(folder: Folder, trusted: str | None) -> tuple[Receipt, list[Receipt]]:
     try:
         if not folder.exists(RECEIPT):
-            fault = SweepError if folder.exists(MODEL) else InputError
-            raise fault(f"{folder.location} has no {RECEIPT}. Give the --out of a request that exported a model.")
+            if folder.exists(MODEL):
+                raise CorruptFileError(f"{RECEIPT} is missing")
+            raise InputError(f"{folder.location} has no {RECEIPT}. Give the --out of a request that exported a model.")
         receipt = load_receipt(folder)
         problems = [*model_problems(folder, receipt), *evidence_problems(folder, receipt)]
         if trusted and receipt.signed_by != trusted:

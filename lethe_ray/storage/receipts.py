@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -94,6 +95,8 @@ class Receipt(VersionedModel, Findings):
     subject: str | None = None
     statement: str = STATEMENT
     created: str
+    reissued: str | None = None
+    """When it last got another subject, an audit's results or a signature."""
     seconds: float | None = None
     passes: float | None = None
     """The images that steering trained on, as passes over the training images."""
@@ -108,6 +111,7 @@ class Receipt(VersionedModel, Findings):
     weights_after: dict[str, str]
     """The SHA-256 of each weights file, by its name."""
     forgotten: list[ForgottenFile]
+    whole_classes: list[str] = []
     retained: RetainedSet | None = None
     never_trained_on: list[str]
     forgotten_earlier: int
@@ -152,3 +156,7 @@ def checksum_of(content: Mapping[str, Any]) -> str:
 
 def sha256_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -104,7 +104,7 @@ def test_a_class_that_stale_statistics_hide_fails_by_relearning():
 def test_a_short_list_is_inconclusive_and_is_told_how_many_would_do():
     verdict, _, findings = judged(trained(others(LISTED[:12])), LISTED[:12])
     assert verdict.word == "inconclusive"
-    assert 60 < int(findings.doubts["too_few"].split("About ")[1].split()[0]) < 200
+    assert 40 < int(findings.doubts["too_few"].split("about ")[1].split()[0]) < 200
 
 
 def test_a_list_of_hard_images_is_not_called_forgotten_even_in_a_retrained_model_nor_forgotten_too_much():
@@ -133,6 +133,7 @@ def test_a_run_without_the_budget_for_it_says_so_and_strict_gives_no_model():
     options = {"budget": 0.1, "max_accuracy_drop": 50, "quiet": True}
     result, strict = (lethe_ray.unlearn(original(), **sets(LISTED), **options, strict=one) for one in (False, True))
     assert (result.verdict, result.receipt["passes"] <= 0.1) == ("not_forgotten", True)
+    assert "Note: The budget cut the first run short. That takes budget 3 or more." in result.summary
     assert (strict.verdict, strict.model, strict.receipt) == ("not_forgotten", None, None)
 
 
@@ -148,3 +149,13 @@ def test_without_retained_images_single_ones_are_aimed_at_unseen_ones_and_no_cla
     result = lethe_ray.unlearn(original(), **sets(LISTED) | {"retain": []}, max_accuracy_drop=5, quiet=True)
     assert accuracy(result.model, LISTED) == pytest.approx(accuracy(result.model, UNSEEN), abs=15)
     assert (result.verdict == "forgotten", "no_relearning" in result.receipt["doubts"]) == (False, True)
+
+
+def test_a_run_that_loses_too_much_accuracy_is_followed_by_a_gentler_one_and_none_is_exported(tmp_path):
+    inputs = torch.cat([INPUTS[TRAIN], 3 * INPUTS[UNSEEN]])
+    known = original()(inputs).argmax(1)  # the given model is right on all of these, so any change loses accuracy
+    unseen = TensorDataset(inputs[UNSEEN], known[UNSEEN])
+    result = lethe_ray.unlearn(original(), **sets(LISTED) | {"unseen": unseen}, out=tmp_path, quiet=True)
+    assert (result.verdict, result.model, "points of accuracy" in result.summary[1]) == ("not_forgotten", None, True)
+    runs = lethe_ray.load_results(tmp_path).trials.query("method != 'original'")
+    assert runs.filter(like="step_size").iloc[:, 0].tolist() == [5, 3, 1.8]

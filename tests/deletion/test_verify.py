@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 
+import browser
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -50,6 +51,8 @@ def test_measuring_again_gives_the_receipts_figures_and_needs_the_files(finished
     assert f"test_acc is {receipt_in(root / 'out')['after']['test_acc']:.2f} on" in capsys.readouterr().out
     edit(root / "out", after=receipt_in(root / "out")["after"] | {"test_acc": 99}, carefully=True)
     assert (main(line[:2]), main(line)) == (0, 1)
+    (root / "images" / (listed := path_of(of_class(1)[3]))).unlink()
+    assert (main(line), f"cannot be measured: {listed}." in capsys.readouterr().err) == (2, True)
     shutil.rmtree(root / "images/train/one")
     assert (main(line), "the listed files are not there" in capsys.readouterr().err) == (2, True)
 
@@ -59,6 +62,7 @@ def test_an_edit_shows_and_a_careful_one_shows_if_the_receipt_is_signed(finished
     public, _ = write_keys(root, "ours"), write_keys(root, "theirs")
     verify = ["verify", str(out), "--key", str(root / "ours.pub")]
     assert (main(verify), main([*line, "--sign", str(root / "ours.pem")]), main(verify)) == (1, 0, 0)
+    assert receipt_in(out)["reissued"] >= receipt_in(out)["created"]
     public.verify((out / "receipt.sig").read_bytes(), (out / "receipt.json").read_bytes())
     assert (main([*verify[:3], str(root / "theirs.pub")]), main(line), main([*line, "--subject=other"])) == (1, 0, 2)
     for changes, cause in (
@@ -114,3 +118,18 @@ def test_an_earlier_request_that_has_come_back_is_repaired(finished):
     receipt = request(root, of_class(2)[:20], "--budget=60", model="out/model", out="second")
     assert (receipt["earlier"][0]["repaired"], receipt["previous_receipt"]) == (True, None)
     assert accuracy_of(root / "second/model", of_class(1)) < 5
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (browser.CHROMIUM and browser.DRIVER), reason="needs `chromium` and `chromedriver`")
+def test_the_page_opens_with_its_verdict_and_draws_the_receipts_histograms(finished):
+    out = finished[0] / "out"
+    with browser.chromium() as driver:
+        driver.get((out / "report.html").as_uri())
+        text = driver.execute_script("return document.body.innerText")
+        bars = driver.execute_script(
+            "return [...document.querySelectorAll('rect.listed')].map(x => x.getBBox().height)"
+        )
+    assert (text.strip().splitlines()[0], "<i>T-17</i>" in text) == ("Verdict: forgotten", True)
+    shares = [share for one in receipt_in(out)["histograms"].values() for share in one["listed"]]
+    assert [bar / max(bars) for bar in bars] == pytest.approx([share / max(shares) for share in shares], abs=0.01)

@@ -10,7 +10,7 @@ from support import plan_of, run_here, scenario_of
 from torchvision import transforms
 
 from lethe_ray import InputError
-from lethe_ray.deletion.verdict import Verdict
+from lethe_ray.deletion.winner import pick_run
 from lethe_ray.training.loop import predict
 from lethe_ray.training.runtime import WorkerRuntime
 
@@ -130,7 +130,7 @@ def test_a_wide_head_keeps_its_outputs_and_a_small_surplus_needs_the_classes(tmp
     state["4.weight"] = torch.nn.functional.pad(state["4.weight"], (0, 0, 0, outputs - 6))
     state["4.bias"] = torch.nn.functional.pad(state["4.bias"], (0, outputs - 6), value=-20)
     if outputs == 8:
-        with pytest.raises(InputError, match="name those with --classes"):
+        with pytest.raises(InputError, match="outputs that it uses with --classes"):
             scenario_of(request(tmp_path, state=state))
     found = scenario_of(request(tmp_path, state=state, labels=NAMES if outputs == 8 else None))
     assert_runs_as_trained(found)
@@ -156,9 +156,8 @@ def test_a_model_that_has_lost_a_class_is_not_exported(tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     session, _ = run_here(request(tmp_path) | {"methods": {"blind": {"type": "blind:Blind"}}})
-    verdict = Verdict.of(session.scheduler.results)
-    assert (verdict.run, verdict.word) == (None, "not_forgotten")
-    assert verdict.sentences[1].endswith("it has lost classes that were meant to stay: 'd'.")
+    run, causes = pick_run(session.scheduler.results)
+    assert (run, causes[0].endswith("it has lost classes that were meant to stay: 'd'.")) == (None, True)
 
 
 def test_a_given_value_that_fits_far_worse_than_a_usual_one_is_doubted(tmp_path):

@@ -216,7 +216,9 @@ class Finding:
             }
             usual = replace(self.convention, **default)
             try:
-                against = f", against {race.accuracy(usual):.0%} with {self._value(usual, field)}"
+                lead = race.accuracy(usual) < race.accuracy(self.convention)
+                comparison = f"against {race.accuracy(usual):.0%}" if lead else "and by wider margins than"
+                against = f", {comparison} with {self._value(usual, field)}"
             except CannotRun:
                 against = ""
             ties = dict.fromkeys(self._value(one, field) for one in self.rivals[field][:2])

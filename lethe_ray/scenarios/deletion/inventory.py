@@ -109,10 +109,8 @@ class Inventory:
         whole = coverage.whole_classes(classes_of(forget), classes_of(retain))
         kept = {*spelt.values()} - whole - {*ledger.forgotten_classes} if is_partial else classes_of(retain)
         if is_partial and (lacking := sorted(classes_of(forget) - classes_of(retain))):
-            fate = "forgotten whole. If those classes should stay, keep them" if whole else "kept"
-            notes.append(
-                f"no retained image is given of {some_of(lacking, 20)}, so they are {fate}{_KEEP * bool(whole)}."
-            )
+            fate = f"forgotten whole. To keep them, run it again{_KEEP}" if whole else "kept"
+            notes.append(f"the listed classes without a retained image ({some_of(lacking, 20)}) are {fate}.")
         judged = _validation_and_test([[one for one in part if spelt[one.class_name] in kept] for part in held_out])
         of_whole = [file for part in held_out for file in part if spelt[file.class_name] in whole]
         roles = forget, retain, *judged, sha256, copies, never_trained

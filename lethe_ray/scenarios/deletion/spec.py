@@ -159,10 +159,10 @@ class DeletionSpec(RequestSpec):
         inventory = self.inventory(inputs)
         with self._reading():
             proof = self._proof(inputs)
+        if inputs.infer:  # otherwise nothing was found out, and the sources would mislead
             width = max(map(len, proof.assumed)) + 2
-            logger.info(
-                "\n  ".join(["The model is run with:", *(f"{key:{width}}{one}" for key, one in proof.assumed.items())])
-            )
+            lines = (f"{key:{width}}{one}" for key, one in proof.assumed.items())
+            logger.info("\n  ".join(["The model is run with:", *lines]))
         train, test = self.images([inventory.trained + inventory.validation, inventory.test], inputs)
         with under(*self._list_key):
             partition = inventory.partition(train.labels, test.labels)
