@@ -25,7 +25,7 @@ EXPLANATIONS = {
 _OUTCOMES = {"passed": "passed", "too_high": "failed, too high", "too_low": "failed, too low", "open": "undecided"}
 _MEANINGS = {
     FORGOTTEN: "Within the margins of every test, the model treats the listed images as if it had never seen them.",
-    INCONCLUSIVE: "No test finds that the listed images stand out, but the evidence does not rule it out.",
+    INCONCLUSIVE: "The tests show neither that the listed images stand out, nor that they do not.",
 }
 _AUDIT_ALARMS = "remembers", "forgot_too_much"
 
