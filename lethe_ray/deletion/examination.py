@@ -15,6 +15,8 @@ from lethe_ray.storage.receipts import Check, EarlierRequest, Findings, Histogra
 
 _LEAST_SAMPLE = 256
 _BINS = 16
+_NEARLY = 0.8
+"""With this share of the images that would do, an open test is put down to chance."""
 _UNTYPICAL: dict[Side, str] = {"too_high": "easier", "too_low": "harder"}
 _INSENSITIVE = "insensitive"
 _NO_ORIGINAL = (
@@ -108,19 +110,12 @@ class Examination:
                 "Unseen subjects differ so much from each other that a single one cannot be judged within the margins."
             )
         most = max([FEW, *filter(None, needed)])
-        if case.inventory.is_of_whole_classes:
-            return (
-                f"There are too few images to decide. It would take about {most:,} listed ones."
-                if listed < most
-                else None
-            )
-        if listed >= most and (not still_open or unseen >= UNSEEN_FOR_EACH * most):
-            return None
-        short = [f"about {most:,} listed images (there are {listed:,})"] * (listed < most)
-        if unseen < (enough := UNSEEN_FOR_EACH * most):
+        enough, few_listed = UNSEEN_FOR_EACH * most, listed < max(FEW, _NEARLY * most)
+        short = [f"about {most:,} listed images (there are {listed:,})"] * few_listed
+        if still_open and unseen < _NEARLY * enough and not case.inventory.is_of_whole_classes:
             short.append(f"about {enough:,} test images of their classes (there are {unseen:,})")
-        together = " Small requests can be run together." * (listed < most)
-        return f"There are too few images to decide. It would take {' and '.join(short)}.{together}"
+        together = " Small requests can be run together." * few_listed
+        return f"There are too few images to decide. It would take {' and '.join(short)}.{together}" if short else None
 
     def _earlier(self) -> Iterator[EarlierRequest]:
         case, inventory = self.case, self.case.inventory
