@@ -21,7 +21,7 @@ class PortablePaths:
 
     def __call__(self, text: str) -> str:
         """Shorten a path, or the paths in a sentence."""
-        return re.sub(rf"(?<![^ ]){re.escape(self._top)}", "", text) if self._top else text
+        return re.sub(rf'(?<![^ "]){re.escape(self._top)}', "", text) if self._top else text
 
     def hashes(self, files: Iterable[ImageFile]) -> dict[str, str]:
         return {self(file.path): self._inventory.sha256(file.path) for file in files}

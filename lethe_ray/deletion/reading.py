@@ -62,6 +62,10 @@ class Reading:
                 copies.append(copy)
         return copies
 
+    def drop_relearned(self) -> None:
+        """Free the fine-tuned copies, each of which is as large as the model."""
+        vars(self).pop("relearned", None)
+
     def metrics(self, held_out: Group, before: Metrics | None, seconds: float = 0) -> Metrics:
         """Return a deletion's metrics, or only the accuracies if some of the data is missing."""
         case = self.case

@@ -39,14 +39,17 @@ class Search:
     @property
     def is_wanted(self) -> bool:
         """Whether the user asks for a search. Otherwise the request is steered."""
+        defaults = {"resources": {"cpus_per_trial": 1, **self.resources}}
+        given = self._config(defaults).apply(self._overrides_of("resources")).values.get("resources")
+        resources = given if isinstance(given, dict) else {}
+        if resources.get("runner", "auto") not in ("auto", "local") or resources.get("workers_per_trial", 1) != 1:
+            return True  # only a search has Ray's workers
         sections = {key.partition(".")[0] for key in self._keys}
         return self.trials is not None or not sections.isdisjoint(("methods", "search", "metrics"))
 
     def without_methods(self) -> RawConfig:
         """Return the sweep's config without its methods, which depend on the model."""
-        given = self.overrides
-        keys = [text for text in given if text.strip().startswith("scenario.")]
-        return self._config({}).apply({key: given[key] for key in keys} if isinstance(given, Mapping) else keys)
+        return self._config({}).apply(self._overrides_of("scenario"))
 
     def steered(self, methods: Mapping[str, Any]) -> RawConfig:
         """Return the config of a sweep that runs each of these methods once."""
@@ -85,6 +88,11 @@ class Search:
     @property
     def _keys(self) -> list[str]:
         return [assignment.partition("=")[0].strip() for assignment in self.overrides]
+
+    def _overrides_of(self, section: str) -> Mapping[str, Any] | list[str]:
+        given = self.overrides
+        own = [text for text, key in zip(given, self._keys, strict=True) if key.partition(".")[0] == section]
+        return {key: given[key] for key in own} if isinstance(given, Mapping) else own
 
     def _config(self, more: dict[str, Any]) -> RawConfig:
         limits = {"accuracy_drop": {"max": self.max_accuracy_drop}, "improvement": {"min": _LEAST_IMPROVEMENT}}

@@ -73,6 +73,9 @@ class Steering:
         while True:
             self.attempts.append(attempt := self._attempt(candidate, allowed - self.trained, excused))
             self.trained += candidate.images(allowed - self.trained)
+            for other in self.attempts:
+                if other.reading and other is not self._best():
+                    other.reading.drop_relearned()
             problems = [_WORDS[fault] for fault in sorted(attempt.faults)]
             problems += [f"request {index + 1} has come back" for index in sorted(attempt.came_back)]
             state = ", and ".join(problems) or "no test on validation finds a fault"
@@ -84,6 +87,9 @@ class Steering:
             if (needed := self.trained + (candidate := self._next(attempt)).images()) > allowed:
                 self.budget_note = self.budget_note or self._needs("left no room for another run", needed)
                 break
+        return self._best()
+
+    def _best(self) -> Attempt | None:
         usable = (attempt for attempt in self.attempts if not attempt.rejection)
         return min(usable, key=lambda attempt: (len(attempt.came_back), attempt.distance), default=None)
 
