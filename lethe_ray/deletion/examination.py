@@ -94,11 +94,9 @@ class Examination:
                     f"fine-tuning would bring the images back. {_LEAST_SAMPLE} would do."
                 ),
             )
-        if not case.test.sample:
-            yield (
-                "no_test",
-                "It is unknown how much accuracy was lost, as there are no held-out images of other classes.",
-            )
+        if (count := len(case.test.sample)) < FEW:
+            images = counted(count, "test image")
+            yield "no_test", f"It is unknown how much accuracy was lost, with {images} of the classes that stay."
 
     def _too_few(self, still_open: list[Comparison]) -> str | None:
         """Say how many images would do, if that is what keeps a test open."""
@@ -111,11 +109,11 @@ class Examination:
             )
         most = max([FEW, *filter(None, needed)])
         enough, few_listed = UNSEEN_FOR_EACH * most, listed < max(FEW, _NEARLY * most)
-        short = [f"about {most:,} listed images (there are {listed:,})"] * few_listed
+        short = [f"about {most:,} listed images, not {listed:,}"] * few_listed
         if still_open and unseen < _NEARLY * enough and not case.inventory.is_of_whole_classes:
-            short.append(f"about {enough:,} test images of their classes (there are {unseen:,})")
+            short.append(f"about {enough:,} test images of their classes, not {unseen:,}")
         together = " Small requests can be run together." * few_listed
-        return f"There are too few images to decide. It would take {' and '.join(short)}.{together}" if short else None
+        return f"There are too few images to decide. It would take {', and '.join(short)}.{together}" if short else None
 
     def _earlier(self) -> Iterator[EarlierRequest]:
         case, inventory = self.case, self.case.inventory

@@ -143,6 +143,9 @@ def test_a_class_goes_with_nothing_but_its_own_images():
     assert accuracy(result.model, listed) < 5
     assert accuracy(result.model, rest) > accuracy(original(), rest) - 2
     assert (result.verdict, {*result.receipt["doubts"]}) == ("inconclusive", {"no_relearning", "no_test"})
+    few = TensorDataset(INPUTS[rest[:4]], LABELS[rest[:4]])
+    result = lethe_ray.unlearn(original(), **sets(listed) | {"unseen": few}, max_accuracy_drop=100, quiet=True)
+    assert (result.verdict, list(result.receipt["doubts"])) == ("inconclusive", ["no_test"])
 
 
 def test_without_retained_images_single_ones_are_aimed_at_unseen_ones_and_no_class_is_lost():
