@@ -136,7 +136,7 @@ class Examination:
         if single and not case.subjects:
             yield "If the images share a person or a source, what the model learned about that was not tested."
         if whole:
-            yield "The model no longer names the forgotten classes, but its inner features may still separate them."
+            yield "Even if the model no longer names a forgotten class, its inner features may still separate it."
         if case.inventory.is_partial:
             yield "The retained images that were not given were neither measured nor searched for copies."
         if case.scenario.ledger is None:
