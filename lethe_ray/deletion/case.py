@@ -107,9 +107,10 @@ class Case:
         listed = forget[~np.isin(forget.labels, gone)]
         validation = HeldOut.of(train[partition.judged_validation], listed, subjects, _VALIDATION)
         test = HeldOut.of(group(scenario.dataset.test, inventory.test), listed, subjects, _TEST)
-        number = {file.sha256: at for at, files in enumerate(inventory.earlier.by_request()) for file in files}
+        by_request = inventory.earlier.by_request()
+        number = {file.sha256: at for at, files in enumerate(by_request) for file in files}
         numbers = np.array([number[inventory.sha256(file.path)] for file in deleted], np.int64)
-        requests = [earlier[numbers == at] for at in range(len(inventory.earlier.by_request()))]
+        requests = [earlier[numbers == at] for at in range(len(by_request))]
         groups = forget, train[partition.retain(0)], validation, test, group(others, of_whole), requests
         return cls(scenario, inventory, runtime, subjects, *groups, gone)
 

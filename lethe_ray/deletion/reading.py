@@ -18,9 +18,8 @@ from lethe_ray.models.from_module import copy_of
 from lethe_ray.storage.records import Metrics
 from lethe_ray.training.loop import predict
 from lethe_ray.training.losses import margins
-from lethe_ray.training.relearning import relearn
+from lethe_ray.training.relearning import QUICK_LRS, relearn
 
-RELEARNING_LRS = 1e-4, 1e-3
 RELEARNING_IMAGES = 960
 
 
@@ -53,7 +52,7 @@ class Reading:
     def relearned(self) -> list["Reading"]:
         """Copies of the model after a short fine-tuning on retained images alone, at each learning rate."""
         case, copies = self.case, []
-        for lr in RELEARNING_LRS if case.retain else ():
+        for lr in QUICK_LRS if case.retain else ():
             with suppress(Diverged):
                 images, augment = case.retain.sample(RELEARNING_IMAGES).images, case.scenario.augment
                 relearn(model := copy_of(self.model), images, lr, 1, 0, case.runtime, augment=augment)

@@ -13,7 +13,7 @@ from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 
-_QUICK_LRS = 1e-4, 1e-3
+QUICK_LRS = 1e-4, 1e-3
 _QUICK_IMAGES = 6400
 
 
@@ -37,7 +37,7 @@ def quickly_relearned(
 ) -> float | None:
     """Return the higher accuracy on forget, in percent, after up to 200 steps at two rates. Both may diverge."""
     sample, found = retain[:: -(-len(retain) // _QUICK_IMAGES)], []
-    for lr in _QUICK_LRS:
+    for lr in QUICK_LRS:
         with suppress(Diverged):
             relearn(model := copy(), sample, lr, 1, seed, runtime, augment=augment)
             found.append(100 * accuracy(model, forget))

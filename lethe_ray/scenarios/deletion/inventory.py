@@ -14,8 +14,6 @@ from lethe_ray.scenarios.deletion.labels import spelt_as_in
 from lethe_ray.scenarios.deletion.ledger import Earlier, Forgotten, Ledger
 from lethe_ray.scenarios.partition import Partition
 
-_KEEP = " with --keep-classes"
-
 
 @dataclass(frozen=True)
 class Coverage:
@@ -109,7 +107,7 @@ class Inventory:
         whole = coverage.whole_classes(classes_of(forget), classes_of(retain))
         kept = {*spelt.values()} - whole - {*ledger.forgotten_classes} if is_partial else classes_of(retain)
         if is_partial and (lacking := sorted(classes_of(forget) - classes_of(retain))):
-            fate = f"forgotten whole. To keep them, run it again{_KEEP}" if whole else "kept"
+            fate = "forgotten whole. To keep them, run it again with --keep-classes" if whole else "kept"
             notes.append(f"the listed classes without a retained image ({some_of(lacking, 20)}) are {fate}.")
         judged = _validation_and_test([[one for one in part if spelt[one.class_name] in kept] for part in held_out])
         of_whole = [file for part in held_out for file in part if spelt[file.class_name] in whole]

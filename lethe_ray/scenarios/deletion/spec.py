@@ -142,8 +142,11 @@ class DeletionSpec(RequestSpec):
         return sum(map(len, self._catalog(inputs).splits.values()))
 
     def subjects(self, inputs: InputCache) -> Subjects | None:
-        with under("subject_column"):
+        def find() -> Subjects | None:
             return Subjects.of(self._catalog(inputs), self.subject_column, self.forget, self.inventory(inputs))
+
+        with under("subject_column"):
+            return inputs.cached(find, repr(self), "subjects")
 
     def exported(self, folder: Path, file: str) -> Self:
         """Return this section with the model that a request has exported to a folder, whose weights are in `file`."""
