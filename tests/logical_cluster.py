@@ -9,31 +9,37 @@ from unittest.mock import patch
 
 
 class Remote:
-    def __init__(self, process):
-        self._process = process
+    """The answers have a pipe of their own, because Ray's threads print to the script's output at any moment."""
+
+    def __init__(self, questions, answers):
+        self._questions, self._answers = questions, answers
         self.address = self._answer()
 
     def ask(self, *words):
-        print(json.dumps(words), file=self._process.stdin, flush=True)
+        print(json.dumps(words), file=self._questions, flush=True)
         return self._answer()
 
     def _answer(self):
-        return next(json.loads(line[1:]) for line in self._process.stdout if line.startswith("="))
+        return json.loads(self._answers.readline())
 
 
 @contextmanager
 def running(autoscaler_file=None, **variables):
     """A driver that joins needs these variables too, or it takes 127.0.0.1 to mean the machine's public address."""
-    line = [sys.executable, __file__, *([str(autoscaler_file)] if autoscaler_file else [])]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    read, write = os.pipe()
+    line = [sys.executable, __file__, str(write), *([str(autoscaler_file)] if autoscaler_file else [])]
     with (
         patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
-        subprocess.Popen(line, env=os.environ | variables, text=True, **pipes) as process,
+        os.fdopen(read) as answers,
+        subprocess.Popen(
+            line, env=os.environ | variables, text=True, stdin=subprocess.PIPE, pass_fds=[write]
+        ) as process,
     ):
-        yield Remote(process)  # closing its input ends it
+        os.close(write)
+        yield Remote(process.stdin, answers)  # closing its input ends it
 
 
-def serve(autoscaler_file=None):
+def serve(answers, autoscaler_file=None):
     import ray
     from ray.cluster_utils import Cluster
 
@@ -41,7 +47,7 @@ def serve(autoscaler_file=None):
     from lethe_ray.executors.ray.compat import on_loopback
 
     def answer(value):
-        print(f"\n={json.dumps(value)}", flush=True)
+        os.write(int(answers), f"{json.dumps(value)}\n".encode())
 
     with on_loopback():
         small = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
