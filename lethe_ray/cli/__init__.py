@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lethe_ray.cli import commands
+from lethe_ray.cli.exact_flags import add_add_flags, add_fit_flags
 from lethe_ray.cli.unlearn_flags import add_unlearn_flags
 from lethe_ray.errors import InputError, SweepError
 from lethe_ray.report.console import logging_to, make_console
@@ -25,6 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished runs are kept; the same command goes on from here.", file=sys.stderr)
         return 130
+
+
+class _AddTask(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        namespace.tasks = [*namespace.tasks, (option_string.removeprefix("--"), values)]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -66,10 +72,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add_unlearn_flags(add("unlearn", commands.unlearn, summary, status))
 
+    status = "exit status: 0 done, 1 the run failed, 2 bad input, 130 interrupted"
+    add_fit_flags(add("fit", commands.fit, "fit a model from which unlearn can delete any image exactly", status))
+    add_add_flags(add("add", commands.add, "add images to a model that fit made", status))
+
     status = "exit status: 0 intact and forgotten, 1 not intact, 2 bad input, 3 intact with another verdict"
     verify = add("verify", commands.verify, "check the result of unlearn against its receipt", status)
     verify.add_argument("folder", metavar="OUT", help="the --out of unlearn")
-    verify.add_argument("--data", metavar="DIR_OR_MANIFEST", help="also run the tests again, on these images")
+    verify.add_argument(
+        "--data", metavar="DIR_OR_MANIFEST", help="also run the tests or the fit again, on these images"
+    )
     verify.add_argument("--model", metavar="[DIR/]MODULE:FUNCTION", help="with --data, builds a network of your own")
     verify.add_argument("--key", metavar="PUBLIC.pem", help="require a signature by this Ed25519 key")
 
@@ -83,6 +95,17 @@ def build_parser() -> argparse.ArgumentParser:
     audit.add_argument("--set", metavar="KEY=VALUE", help="change resources, as in resources.runner=local", **many)
     audit.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster instead of starting one here")
     audit.add_argument("--sign", metavar="KEY.pem", help="sign a request's receipt again, once it has the results")
+
+    status = "exit status: 0 done, 1 the run failed, 2 bad input, 3 the method warns of a request, 130 interrupted"
+    go_on = add("continue", commands.go_on, "take a continual sweep's exported winner through new tasks", status)
+    go_on.add_argument("folder", metavar="EXPORT", help="such as runs/NAME/best/exact, or the --out of this command")
+    for kind in ("learn", "suppress"):
+        task = f"a task: {kind} these classes. Tasks run in the order given"
+        go_on.add_argument(
+            f"--{kind}", action=_AddTask, dest="tasks", nargs="+", default=[], metavar="CLASS", help=task
+        )
+    go_on.add_argument("--data", help="the classes to learn: a folder, a manifest, an .npz file or a data set's name")
+    go_on.add_argument("--out", required=True, metavar="DIR", help="a new folder for the model")
 
     check = add("check", commands.check, "check that a method of your own keeps the rules on which a sweep relies")
     check.add_argument("method", metavar="[DIR/]MODULE:CLASS", help="such as sweeps/own/neggrad:NegGradPlus")

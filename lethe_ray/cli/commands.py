@@ -64,15 +64,44 @@ def audit(options: Namespace) -> int:
 
 
 def unlearn(options: Namespace) -> int:
+    from lethe_ray.exact import command
+
+    if command.is_exact(options.model):
+        command.unlearn(vars(options))
+        return 0
     from lethe_ray.deletion.command import unlearn
 
     return unlearn(vars(options))
 
 
-def verify(options: Namespace) -> int:
-    from lethe_ray.deletion.verify import verify
+def fit(options: Namespace) -> int:
+    from lethe_ray.exact.command import fit
 
-    return verify(options.folder, options.data, options.model, options.key)
+    fit(vars(options))
+    return 0
+
+
+def add(options: Namespace) -> int:
+    from lethe_ray.exact.command import add
+
+    add(vars(options))
+    return 0
+
+
+def verify(options: Namespace) -> int:
+    from lethe_ray.deletion import verify as approximate
+    from lethe_ray.exact import verify as exact
+    from lethe_ray.exact.folder import home_of
+
+    if home := home_of(local_path(options.folder, Path.cwd())):
+        return exact.verify(home, options.data, options.model, options.key)
+    return approximate.verify(options.folder, options.data, options.model, options.key)
+
+
+def go_on(options: Namespace) -> int:
+    from lethe_ray.continuation.command import go_on
+
+    return go_on(options.folder, options.tasks, options.data, options.out)
 
 
 def check(options: Namespace) -> int:

@@ -11,7 +11,7 @@ def add_unlearn_flags(command: ArgumentParser) -> None:
     add("--model", required=True, help=models)
     add("--checkpoint", metavar="FILE", help="the weights, if --model only names the architecture")
     data = "train/CLASS/... with val/ or test/, or a table with path, label and split; here or on S3"
-    add("--data", required=True, metavar="DIR_OR_MANIFEST", help=data)
+    add("--data", metavar="DIR_OR_MANIFEST", help=f"{data}. A model from `fit` can do without")
     add("--forget", action="append", default=[], metavar="FILE", help="the images to forget: lines, CSV, JSON or .xlsx")
     add("--forget-where", metavar="COLUMN=VALUE", help="only these rows of the list, or else of the manifest", **many)
     add("--column", metavar="NAME", help="the column of the list that names the images")

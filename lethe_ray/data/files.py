@@ -56,11 +56,19 @@ def examine(
     return found
 
 
-def depth_problems(files: Mapping[str, Examined], white: float | None) -> Iterator[str]:
+def examine_all(location: Location, paths: Sequence[str]) -> dict[str, str]:
+    """Return each file's hash, or raise `BadFiles`. This is for commands that take no value of white."""
+    found = examine(location, paths, problems := list[str]())
+    if problems := problems + list(depth_problems(found, None, adjustable=False)):
+        raise BadFiles(problems)
+    return {path: file.sha256 for path, file in found.items()}
+
+
+def depth_problems(files: Mapping[str, Examined], white: float | None, *, adjustable: bool = True) -> Iterator[str]:
     """Yield a problem for each depth above 8 bits whose values do not show which of them is white."""
     for depth in sorted({file.header.depth for file in files.values()} - {""}):
         peaks = {path: file.header.peak for path, file in files.items() if file.header.depth == depth}
-        peak, scalable = max(peaks.values()), depth != DEEP_COLOUR
+        peak, scalable = max(peaks.values()), adjustable and depth != DEEP_COLOUR
         usual = peak >= _LEAST_16_BIT_PEAK if depth in (SIXTEEN_BIT, DEEP_COLOUR) else 16 < peak <= 255
         if not (usual or (white and scalable)):
             guess = 2 ** math.ceil(math.log2(peak + 1)) - 1 if 2 < peak < math.inf else 1
@@ -111,7 +119,7 @@ class FileReader:
         else:
             key = digest([list(self.sha256), repr(self.decoding), PIL.__version__])
             if (known := known_files.recall([key])[0]) is None:
-                known_files.remember({key: (known := (hash_images(self._each(truncated)), truncated))})
+                known_files.remember({key: (known := (hash_images(self.each(truncated)), truncated))})
             pixels, truncated = Streamed(self, known[0]), known[1]
         if truncated:
             names = some_of([self.paths[row] for row in truncated])
@@ -120,11 +128,11 @@ class FileReader:
 
     def load_all(self, truncated: list[int]) -> Pixels:
         pixels = cache.allocate(self.shape)
-        for row, image in enumerate(self._each(truncated)):
+        for row, image in enumerate(self.each(truncated)):
             pixels[row] = image
         return pixels
 
-    def _each(self, truncated: list[int]) -> Iterator[Pixels]:
+    def each(self, truncated: list[int]) -> Iterator[Pixels]:
         """Yield the images in order, and then raise `BadFiles` if any was left out."""
 
         def attempt(row: int) -> tuple[Pixels, bool] | str:

@@ -42,14 +42,19 @@ class OutFolder:
 
     def check_free(self, inputs: Iterable[Path]) -> None:
         """Raise `InputError` if the folder overlaps an input, or has a user's file under a name that we write."""
+        self.check_apart(inputs)
+        if (receipt := self.receipt()) and receipt.exact:
+            raise InputError(f"--out {self.path}: holds an exact model. Choose another folder.")
+        ours = (self.root.exists(SWEEP) and self.root.read(SWEEP).startswith(_HEADING.encode())) or receipt
+        for name in (*_RESULT, SWEEP, SweepFolder.IN_REQUEST):
+            if not ours and self.root.exists(name):
+                raise InputError(f"--out {self.path}: already has a {name} of its own. Choose another folder.")
+
+    def check_apart(self, inputs: Iterable[Path]) -> None:
         self.root.check_usable()
         for path in inputs:
             if path.is_relative_to(self.path) or self.path.is_relative_to(path):
                 raise InputError(f"--out {self.path}: overlaps {path}, which is never changed. Choose another folder.")
-        ours = (self.root.exists(SWEEP) and self.root.read(SWEEP).startswith(_HEADING.encode())) or self.receipt()
-        for name in (*_RESULT, SWEEP, SweepFolder.IN_REQUEST):
-            if not ours and self.root.exists(name):
-                raise InputError(f"--out {self.path}: already has a {name} of its own. Choose another folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

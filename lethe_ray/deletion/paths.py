@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -27,16 +27,11 @@ class PortablePaths:
         return {self(file.path): self._inventory.sha256(file.path) for file in files}
 
     def retained_list(self) -> bytes:
-        """Return the retained files as `sha256sum` lists them, with its escapes."""
-        lines = []
-        for path, sha256 in sorted(self.hashes(self._inventory.retain).items()):
-            escaped = path.replace("\\", "\\\\").replace("\n", "\\n")
-            lines.append("\\" * (escaped != path) + f"{sha256}  {escaped}\n")
-        return "".join(lines).encode()
+        return checksum_list(self.hashes(self._inventory.retain))
 
     def changes_since(self, listed: bytes) -> Iterator[tuple[str, list[str]]]:
         """Yield how the retained files differ from an earlier list, and which."""
-        then, now = (_entries(content) for content in (listed, self.retained_list()))
+        then, now = (listed_hashes(content) for content in (listed, self.retained_list()))
         changed = [path for path in then if now.get(path, then[path]) != then[path]]
         kinds = {
             "are gone or listed": sorted(then.keys() - now),
@@ -50,8 +45,22 @@ class PortablePaths:
         inventory = self._inventory
         parts = inventory.trained, inventory.validation, inventory.test, inventory.deleted_earlier
         paths = [file.path for part in parts for file in part] + inventory.never_trained
-        folders = {posixpath.dirname(path) for path in paths if path.startswith("/")}
-        return posixpath.commonpath(folders).rstrip("/") + "/" if folders else ""
+        return shared_folder(paths)
+
+
+def shared_folder(paths: Iterable[str]) -> str:
+    """Return the folder that all the absolute paths share, with its last slash, or nothing."""
+    folders = {posixpath.dirname(path) for path in paths if path.startswith("/")}
+    return posixpath.commonpath(folders).rstrip("/") + "/" if folders else ""
+
+
+def checksum_list(hashes: Mapping[str, str]) -> bytes:
+    """Return the hashes of these paths as `sha256sum` lists them, with its escapes."""
+    lines = []
+    for path, sha256 in sorted(hashes.items()):
+        escaped = path.replace("\\", "\\\\").replace("\n", "\\n")
+        lines.append("\\" * (escaped != path) + f"{sha256}  {escaped}\n")
+    return "".join(lines).encode()
 
 
 def without_folders(value: Any) -> Any:
@@ -63,6 +72,6 @@ def without_folders(value: Any) -> Any:
     return _ABSOLUTE.sub(r"\1", value) if isinstance(value, str) else value
 
 
-def _entries(content: bytes) -> dict[str, str]:
+def listed_hashes(content: bytes) -> dict[str, str]:
     pairs = (line.partition("  ") for line in content.decode(errors="replace").split("\n") if line)
-    return {path: sha256 for sha256, _, path in pairs}
+    return {path: sha256.lstrip("\\") for sha256, _, path in pairs}

@@ -12,6 +12,7 @@ from lethe_ray.deletion.out_folder import OutFolder
 from lethe_ray.deletion.paperwork import Paperwork
 from lethe_ray.deletion.reading import Reading
 from lethe_ray.deletion.runtime import runtime_for
+from lethe_ray.deletion.sources import model_section
 from lethe_ray.deletion.verdict import Verdict, describe_earlier, describe_test
 from lethe_ray.errors import BadValue, InputError, SweepError, some_of
 from lethe_ray.models.spec import ModelSpec
@@ -66,11 +67,11 @@ def _case(out: Path, receipt: Receipt, data: str, model: str | None) -> Case:
         raise InputError(
             f"the network is your own. Give the folder of its code, as in --model DIR/{scenario['model']['name']}."
         )
-    flags = Flags({"data": data, "white": scenario["data"].get("white"), "model": model, "checkpoint": "given"})
+    flags = Flags({"data": data, "white": scenario["data"].get("white")})
     with tempfile.TemporaryDirectory() as scratch:
         (listed := Path(scratch, "listed files.json")).write_text(json.dumps([file.path for file in receipt.forgotten]))
         sections = {"data": flags.data(), "forget": {"file": str(listed)}}
-        sections["model"] = scenario["model"] | (flags.model_name() if model else {})
+        sections["model"] = scenario["model"] | (model_section(model, "given") if model else {})
         inputs = InputCache(download=False, infer=False)  # the ledger says how the model is run
         try:
             spec = DeletionSpec.parse(scenario | sections).exported(out / MODEL, next(iter(receipt.weights_after)))

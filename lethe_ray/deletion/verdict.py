@@ -53,6 +53,8 @@ class Verdict:
 
     @classmethod
     def in_receipt(cls, receipt: Receipt) -> "Verdict":
+        if receipt.exact:
+            return cls(FORGOTTEN, "The model equals one that never saw the listed images.", [])
         if not receipt.is_of_first_release:
             return cls.of(receipt, receipt.audit)
         word = NOT_FORGOTTEN if receipt.verdict == NOT_FORGOTTEN else INCONCLUSIVE

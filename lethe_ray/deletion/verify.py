@@ -19,7 +19,9 @@ def verify(location: str, data: str | None, model: str | None, key: str | None) 
     path, trusted = local_path(location, Path.cwd()), None if key is None else public_key(key)
     if model and not data:
         raise InputError("--model: is needed only to measure again. Add --data, or remove it.")
-    receipt, chain = _intact(Folder(str(path)), trusted)
+    receipt, chain = intact(Folder(str(path)), trusted)
+    if receipt.exact:
+        raise SweepError("the result is not intact: the receipt is exact, and the model is not.")
     verdict, sentences = Verdict.in_receipt(receipt), list[str]()
     if data:
         from lethe_ray.deletion.remeasuring import measure_again  # imports torch
@@ -34,7 +36,7 @@ def verify(location: str, data: str | None, model: str | None, key: str | None) 
     return 0 if verdict.word == FORGOTTEN else NOT_FORGOTTEN_STATUS
 
 
-def _intact(folder: Folder, trusted: str | None) -> tuple[Receipt, list[Receipt]]:
+def intact(folder: Folder, trusted: str | None) -> tuple[Receipt, list[Receipt]]:
     try:
         if not folder.exists(RECEIPT):
             if folder.exists(MODEL):
@@ -64,7 +66,11 @@ def _checked(receipt: Receipt, chain: list[Receipt], trusted: str | None) -> lis
         )
     if [receipt, *chain][-1].forgotten_earlier:
         sentences.append("The model had been through requests before the first receipt at hand.")
+    return [*sentences, about_signature(receipt, trusted)]
+
+
+def about_signature(receipt: Receipt, trusted: str | None) -> str:
     if not receipt.signed_by:
-        return [*sentences, "The receipt is not signed, so a careful forgery would pass."]
+        return "The receipt is not signed, so a careful forgery would pass."
     advice = "which is the given one" if trusted else "which anyone could have made. To check whose it is, give --key"
-    return [*sentences, f"The receipt is signed by the key {receipt.signed_by}, {advice}."]
+    return f"The receipt is signed by the key {receipt.signed_by}, {advice}."

@@ -31,6 +31,9 @@ _DESCRIPTIONS = {
         aim="min",
     ),
     "stored_samples": _cost(description="Real training samples that the method holds at the end.", headline=True),
+    "stored_bytes": _cost(
+        description="All that the method holds at the end: networks, optimizer state, samples and sums.", headline=True
+    ),
     "replay_size": _cost(description="The most distinct samples, stored or generated, that one task replays."),
     "seconds": _cost(description="The method alone, over all tasks, without evaluation.", decimals=2),
 }
@@ -44,6 +47,8 @@ class TaskResult:
     seconds: float
     stored_samples: int
     replay_size: int
+    stored_bytes: int = 0
+    """A checkpoint of the first release lacks it. Only the last task's counts."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ def judge(tasks: Tasks, accuracies: Sequence[ByClass], counts: ByClass) -> dict[
 def _measure(run: TaskSequenceResult) -> Metrics:
     results = run.task_results
     costs = {"stored_samples": results[-1].stored_samples, "replay_size": max(one.replay_size for one in results)}
+    costs |= {"stored_bytes": results[-1].stored_bytes} if results[-1].stored_bytes else {}
     return judge(run.tasks, [one.accuracy for one in results], run.counts) | costs | {"seconds": results[-1].seconds}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 
-from lethe_ray.methods.continual import ar, dgr, er, ewc, sa, sft
+from lethe_ray.methods.continual import ar, dgr, er, ewc, exact, sa, sft
 from lethe_ray.methods.one_shot import (
     amun,
     bad_teacher,
@@ -58,6 +58,7 @@ BUILT_IN: Mapping[str, tuple[type[MethodOptions], int]] = {
     "masked_distill": (masked_distill.MaskedDistillation, 1),
     "perturb": (perturb.Perturb, 1),
     CONTROL: (shuffle_control.ShuffleControl, 1),
+    "exact": (exact.Exact, 1),
     "er": (er.ExperienceReplay, 1),
     "dgr": (dgr.GenerativeReplay, 1),
     "ar": (ar.AdiabaticReplay, 1),

@@ -53,6 +53,8 @@ class Outcome:
     weights: Callable[[], bytes] | None = None
     grids: dict[str, Grid] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
+    learner: Callable[[], bytes] | None = None
+    """All that a continual method needs to go on later. It is kept and exported with the weights."""
 
 
 class Rows(NamedTuple):

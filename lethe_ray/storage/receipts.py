@@ -10,6 +10,10 @@ from lethe_ray.storage.records import FrozenModel, Value, VersionedModel
 
 MODEL, RECEIPT = "model", "receipt.json"
 STATEMENT = "This is approximate unlearning. The figures are evidence that data was forgotten, not a guarantee."
+EXACT_STATEMENT = (
+    "This is exact unlearning: the model equals one that is fitted on the retained images alone. That assumes that its "
+    "backbone never learned from the deleted images."
+)
 FORGOTTEN, NOT_FORGOTTEN, INCONCLUSIVE = "forgotten", "not_forgotten", "inconclusive"
 Outcome = Literal["passed", "too_high", "too_low", "open"]
 
@@ -74,6 +78,23 @@ class RetainedSet(FrozenModel):
     """The hash of `retained.sha256`, which lists each retained file with its own hash."""
 
 
+class Exactness(FrozenModel):
+    """What the receipt of an exact model has in place of tests."""
+
+    action: Literal["fit", "add", "unlearn"]
+    backbone: str
+    backbone_sha256: str
+    """The hash of every tensor outside the head."""
+    classes: list[str]
+    ridge: float
+    """The λ of the head, which follows from the retained images alone."""
+    added: int = 0
+    readmitted: list[str] = []
+    """The hashes of added images that an earlier request had deleted."""
+    private: dict[str, str]
+    """The SHA-256 of each file in `private/`."""
+
+
 class Findings(FrozenModel):
     """What the tests found, whether or not a model is exported."""
 
@@ -132,6 +153,7 @@ class Receipt(VersionedModel, Findings):
     """The SHA-256 of the other files of the result, by their paths in its folder."""
     signed_by: str | None = None
     """The Ed25519 public key, in hexadecimal, of the signature in `receipt.sig`."""
+    exact: Exactness | None = None
 
     @property
     def is_of_first_release(self) -> bool:

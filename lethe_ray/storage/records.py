@@ -104,6 +104,13 @@ class Record(VersionedModel):
     environment: dict[str, Scalar] = {}
 
 
+class ExportedMethod(VersionedModel):
+    """The method of an exported continual learner."""
+
+    type: str
+    params: dict[str, Value]
+
+
 class AddedMetrics(VersionedModel):
     """Metrics that a record's release did not have, measured later from its weights. The record itself is unchanged."""
 
@@ -225,6 +232,8 @@ class Manifest(VersionedModel):
         return record.manifest == self.id or record.id in self.adopted
 
 
+LEARNER, METHOD = "private/learner.pt", "private/method.json"
+"""The files of a continual export from which `lethe-ray continue` goes on."""
 TABLE_FILES = "trials.csv", "summary.csv", "report.html", "tables.md", "tables.tex"
 TRIALS, SUMMARY, PAGE, MARKDOWN, LATEX = TABLE_FILES
 
@@ -289,3 +298,7 @@ class SweepFolder:
     @staticmethod
     def weights_name(record_id: str) -> str:
         return f"{record_id}.safetensors"
+
+    @staticmethod
+    def learner_name(record_id: str) -> str:
+        return f"{record_id}.pt"

@@ -7,7 +7,7 @@ from lethe_ray.config import yaml_text
 from lethe_ray.config.plan import Plan
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.storage import file_name
-from lethe_ray.storage.records import FORMAT_VERSION, Manifest, Record, SweepFolder
+from lethe_ray.storage.records import FORMAT_VERSION, LEARNER, METHOD, ExportedMethod, Manifest, Record, SweepFolder
 from lethe_ray.tuning.jobs import JobContext
 from lethe_ray.tuning.results import SweepResults
 
@@ -28,6 +28,9 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
             model_files = context.scenarios[entry.key].export(weights, run.seed, context.cache)
             files = plan.own_metrics.files | method.type.files | model_files
             files["sweep.yaml"] = _repeat_sweep(plan, entry.settings, run, results.manifest).encode()
+            if folder.weights.exists(learner := SweepFolder.learner_name(run.id)):
+                files[LEARNER] = folder.weights.read(learner)
+                files[METHOD] = ExportedMethod(type=run.type, params=run.params).serialise()
             subfolder = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
             for name, content in files.items():
                 folder.best.write(str(subfolder / name), content)
@@ -36,7 +39,7 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
     # A former winner must not be mistaken for the current one. Its record and weights remain.
     own = _OWN_FILES | {name for scenario in context.scenarios.values() for name in scenario.own_file_names}
     for name in folder.best.files():
-        if name not in written and PurePosixPath(name).name in own:
+        if name not in written and (PurePosixPath(name).name in own or name.endswith((LEARNER, METHOD))):
             folder.best.remove(name)
     return exports
 

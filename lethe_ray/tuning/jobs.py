@@ -202,6 +202,8 @@ class RunMethod(Job):
             return
         if outcome.status == "ok":
             outcome = replace(outcome, metrics=outcome.metrics | self.earlier_costs)
+        if self.keep_weights and outcome.learner:
+            context.folder.weights.write(SweepFolder.learner_name(self.id), outcome.learner())
         if self.keep_weights and outcome.weights:
             context.folder.weights.write(SweepFolder.weights_name(self.id), outcome.weights())
         context.folder.save(self.record(outcome, context, runtime))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from lethe_ray.data.tasks import Tasks
-from lethe_ray.lazy import Tensor, nn
+from lethe_ray.lazy import Tensor, nn, torch
 from lethe_ray.methods.lazy import Batch, Context, outputs
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import BatchSize, Count, MethodOptions
@@ -110,6 +110,12 @@ class Learner(ABC):
         """The number of real training samples that it holds."""
         return 0
 
+    @property
+    def stored_bytes(self) -> int:
+        """The size of every tensor in `parts`: networks, optimizer state, samples and sums alike."""
+        storages = (tensor.untyped_storage() for tensor in _tensors_in(self.state_dict()))
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
     @abstractmethod
     def network(self) -> nn.Sequential:
         """Return the classifier to evaluate and export: a flat `nn.Sequential` with an output for each class."""
@@ -124,6 +130,16 @@ class Learner(ABC):
             part.load_state_dict(state[name])
         self.retained, self.suppressed = set(state["retained"]), set(state["suppressed"])
         self.tasks_learned, self.caveats = state["tasks_learned"], state["caveats"]
+
+    def take_over(self, earlier: Self) -> None:
+        """Go on from a learner with fewer classes. Networks keep their new outputs, and optimizers start anew."""
+        state = earlier.state_dict()
+        for name, part in self.parts.items():
+            if isinstance(part, torch.nn.Module):
+                state[name] = {key: grown(state[name][key], new) for key, new in part.state_dict().items()}
+            elif isinstance(part, torch.optim.Optimizer):
+                state[name] = part.state_dict()
+        self.load_state_dict(state)
 
     @abstractmethod
     def learn_task(self, task: Batch) -> None:
@@ -214,6 +230,23 @@ class ReplayMethod(ContinualMethod):
                 return None
         given = [name for name in idle if name in self.model_fields_set]
         return f"setting {' or '.join(given)} has no effect here, because {reason}." if given else None
+
+
+def grown(old: Any, new: Any) -> Any:
+    """Return a copy of the tensor `new` that starts with `old` in every dimension. Any other `old` stays as it is."""
+    if not torch.is_tensor(old):
+        return old
+    larger = new.detach().clone()
+    larger[tuple(map(slice, old.shape))] = old
+    return larger
+
+
+def _tensors_in(state: Any) -> Iterator[Tensor]:
+    if torch.is_tensor(state):
+        yield state
+    elif isinstance(state, Mapping | list | tuple):
+        for value in state.values() if isinstance(state, Mapping) else state:
+            yield from _tensors_in(value)
 
 
 def _without_replay(tasks: Tasks, index: int) -> str:

@@ -9,10 +9,10 @@ There is no dropout, as in the paper. The authors' code gives the CNN 0.3.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from lethe_ray.lazy import F, Tensor, nn, torch
-from lethe_ray.methods.continual.base import Learner, PaperDefaults, Setting
+from lethe_ray.methods.continual.base import Learner, PaperDefaults, Setting, grown
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
 from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat
 from lethe_ray.options import NonNegative
@@ -64,6 +64,16 @@ class _Learner(NetworkLearner):
     def discard(self, classes: Collection[int]) -> None:
         for number in classes:
             self.terms.pop(number, None)
+
+    def take_over(self, earlier: Self) -> None:
+        super().take_over(earlier)
+        before = list(earlier.model.parameters())
+
+        def widened(values: Tensor) -> Tensor:
+            parts = zip(values.split([one.numel() for one in before]), before, self.model.parameters(), strict=True)
+            return flat([grown(part.view_as(old), torch.zeros_like(new)) for part, old, new in parts])
+
+        self.terms.update({key: Penalty(widened(one.fisher), widened(one.anchor)) for key, one in self.terms.items()})
 
 
 def empirical_fisher(model: nn.Module, samples: Batch) -> Tensor:

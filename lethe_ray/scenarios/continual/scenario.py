@@ -21,6 +21,7 @@ from lethe_ray.options import Options
 from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Rows, Scenario
 from lethe_ray.scenarios.continual import task_loop
 from lethe_ray.scenarios.continual.inputs import FEATURES, Features, Pixels
+from lethe_ray.scenarios.continual.saved import SavedLearner
 from lethe_ray.scenarios.partition import TaskPartition, of_classes, split_file
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import FORMAT_VERSION, Split
@@ -92,13 +93,16 @@ class Continual(Scenario):
     ) -> dict[str, Outcome]:
         entry, weights = cache.load(digest(self._joint_inputs(seed)))
         held_out = self._held_out(split, cache, runtime)
-        logits = outputs(networks.restore(weights).to(runtime.device), held_out.images.split(INFERENCE_BATCH))
+        model = networks.restore(weights).to(runtime.device)
+        logits = outputs(model, held_out.images.split(INFERENCE_BATCH))
         accuracy = task_loop.accuracy_by_class(logits.argmax(1), held_out)
         # The joint model never learned the suppressed classes, so it has no suppression metric.
         parts = {"retention": self.tasks.retained, "suppressed_acc": self.tasks.suppressed}
         counts = Counter(held_out.labels.tolist())
         metrics = {name: pooled(accuracy, counts, classes) for name, classes in parts.items() if classes}
-        costs = {"stored_samples": len(self._rows(self.tasks.retained)), "seconds": entry.seconds}
+        samples = len(self._rows(self.tasks.retained))
+        size = samples * held_out.images[0].nbytes + sum(one.nbytes for one in model.state_dict().values())
+        costs = {"stored_samples": samples, "stored_bytes": size, "seconds": entry.seconds}
         return {JOINT: Outcome("ok", metrics | costs, entry.curves)}
 
     def run(
@@ -124,6 +128,7 @@ class Continual(Scenario):
             evaluate("continual", TaskSequenceResult(self.tasks, task_results, counts)),
             context.curves | task_loop.curves_of(self.tasks, task_results, counts),
             weights=lambda: weights,
+            learner=SavedLearner(self.setting, self.tasks, context.seed, learner.state_dict()).serialise,
             grids=task_loop.grids_of(self.tasks, task_results, self.dataset.class_names),
             caveats=list(dict.fromkeys(learner.caveats)),
         )

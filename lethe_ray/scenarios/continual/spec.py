@@ -14,6 +14,7 @@ from lethe_ray.data.tasks import MAX_TASKS, NAMED, Tasks, TaskSpec, notation
 from lethe_ray.errors import BadValue, NotThereYet, suggest, under
 from lethe_ray.evaluation.continual import JOINT, OF_REQUESTS
 from lethe_ray.methods.continual.base import FASHION, LATENT, MNIST, ContinualMethod, Setting
+from lethe_ray.methods.continual.exact import Exact
 from lethe_ray.methods.continual.network import NetworkTraining
 from lethe_ray.models.spec import NetworkName
 from lethe_ray.options import Options
@@ -88,6 +89,8 @@ class ContinualSpec(ScenarioSpec):
 
         def check(method: Options) -> str | None:
             assert isinstance(method, ContinualMethod)
+            if isinstance(method, Exact) and encoder:
+                return _exact_on_features(method, encoder)
             return method.warning(tasks) if tasks else None
 
         return check
@@ -156,3 +159,10 @@ class ContinualSpec(ScenarioSpec):
         with self._about_tasks():
             partition.check(tasks, selection.train_labels, selection.test_labels)
         return partition
+
+
+def _exact_on_features(method: Exact, encoder: EncoderSpec) -> str | None:
+    if encoder.contrastive:
+        return "the encoder supcon learns from every class, so only the head forgets exactly. Use a pretrained one."
+    given = sorted(method.model_fields_set)
+    return f"setting {' or '.join(given)} has no effect here, because an encoder gives the features." if given else None

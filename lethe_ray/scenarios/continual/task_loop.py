@@ -42,7 +42,8 @@ def run_tasks(
             method.after_request(learner, tasks, index)
         with context.paused():
             accuracy = accuracy_by_class(learner.predict(held_out.images), held_out)
-            results.append(TaskResult(accuracy, context.seconds, learner.stored_samples, learner.replayed))
+            costs = context.seconds, learner.stored_samples, learner.replayed, learner.stored_bytes
+            results.append(TaskResult(accuracy, *costs))
         save_task_checkpoint()
     return results
 

@@ -34,7 +34,7 @@ def usual_orders(classes: Collection[str], outputs: int, problems: list[str]) ->
         )
     orders = {
         "sorted, as torchvision does": sorted(classes),
-        "in natural order, as timm does": sorted(sorted(classes), key=_natural),
+        "in natural order, as timm does": sorted(sorted(classes), key=natural_key),
         "sorted without regard to case": sorted(sorted(classes), key=str.casefold),
     }
     by_number = {int(name): name for name in classes if name.isdecimal() and int(name) < outputs}
@@ -76,7 +76,7 @@ def _forms(name: str) -> list[tuple[int, str]]:
     return list(enumerate([name, composed, composed.casefold()]))
 
 
-def _natural(name: str) -> list[int | str]:
+def natural_key(name: str) -> list[int | str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.lower()))]
 
 

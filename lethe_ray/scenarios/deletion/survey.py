@@ -77,7 +77,11 @@ class Survey:
         parts = [catalog.splits[name] for name in ("train", "val", "test") if name in catalog.splits]
         paths = [file.path for part in parts for file in part]
         with under("forget", "file" if forget.file else "where"):
-            matches = match_file(Names(paths), forget, earlier.knows) if forget.file else _rows(catalog, paths, forget)
+            matches = (
+                match_file(Names(paths), forget, earlier.knows)
+                if forget.file
+                else manifest_rows(catalog, paths, forget)
+            )
         listed, notes = {paths[row] for row in matches.rows}, catalog.notes + matches.notes
         if matches.gone:
             notes.append(f"entries of the list that an earlier request deleted, and that are gone: {matches.gone:,}.")
@@ -111,7 +115,7 @@ def _sample(paths: list[str], count: int) -> list[str]:
     return [paths[row] for row in np.sort(np.random.RandomState(0).permutation(len(paths))[:count])]
 
 
-def _rows(catalog: Catalog, paths: list[str], forget: ListSpec) -> Matches:
+def manifest_rows(catalog: Catalog, paths: list[str], forget: ListSpec) -> Matches:
     """Return the images that have a row of the manifest with these values."""
     assert catalog.manifest
     found = Matches()

@@ -1,0 +1,1 @@
+"""`lethe-ray continue`: an exported continual learner goes on with new tasks."""
