@@ -1,4 +1,4 @@
-"""The time that AR and DGR take for each task of a long sequence (Replay-To-Suppress, sections 6 and 8).
+"""The time that `exact`, ER, AR and DGR take for each task of a long sequence (Replay-To-Suppress, sections 6 and 8).
 
     python benchmarks/long_sequence.py
 
@@ -26,6 +26,8 @@ from lethe_ray.training.runtime import WorkerRuntime
 METHODS = built_in_methods(ContinualMethod)
 SEEDS = (1, 2, 3)
 OPTIONS = {
+    "exact": {},
+    "er": {"epochs": 20, "lr": 0.02, "momentum": 0.9},
     "ar": {"window": 20, "readout_lr": 1.0},
     "dgr": {"epochs": 5, "lr": 0.02, "momentum": 0.9, "generator_epochs": 10, "generator_lr": 2e-3},
 }
@@ -64,9 +66,10 @@ def main() -> None:
         runs = [scenario.run(METHODS[name].parse(options), seed, "test", {}, cache, WorkerRuntime()) for seed in SEEDS]
         seconds = [statistics.median(run.grids[COSTS].values[0][place] for run in runs) for place in later]
         slope = statistics.linear_regression(kept, seconds).slope
-        retention = statistics.fmean(run.metrics["retention"] for run in runs)
+        names = "retention", "suppressed_acc", "seconds", "stored_bytes"
+        means = (f"{one} {statistics.fmean(run.metrics[one] for run in runs):,.3f}" for one in names)
         print(f"{name:8}", *(f"{value:5.2f}" for value in seconds))
-        print(f"         {slope:+.3f} s for each retained class; final retention {retention:.3f}")
+        print(f"         {slope:+.3f} s for each retained class.", *means)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# The six methods of Replay-To-Suppress on scikit-learn's digits, through the paper's sequence A:
+# The six methods of Replay-To-Suppress and our `exact` on scikit-learn's digits, through the paper's sequence A:
 # learn 0-5, suppress 0-2, learn 6 and 7, suppress 3 and 4, learn 8, suppress 5, learn 9.
 #
 #   lethe-ray sweep sweeps/rts_quickstart.yaml
@@ -12,6 +12,7 @@ scenario:
   tasks: ciul_a
   training: {lr: 1e-3, epochs: 30} # the joint baseline
 methods:
+  exact: {}
   er: &er
     samples_per_class: {values: [2, 10, 50]}
     epochs: 20

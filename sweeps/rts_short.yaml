@@ -12,6 +12,7 @@ matrix:
   scenario.data.name: [mnist, fashion_mnist]
   scenario.tasks: [ciul_a, ciul_b]
 methods:
+  exact: {}
   ar: {window: 40, readout_lr: 0.5, sigma_reset: 1}
   dgr: &dgr
     epochs: 1

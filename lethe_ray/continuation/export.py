@@ -68,7 +68,7 @@ class Export:
         with torch.no_grad():
             features = torch.cat(list(map(self._encoder, parts)))
         low, high = features.new_tensor(self.config["input_range"])
-        return ((features - low) / (high - low)).clamp(0, 1).half().float()
+        return torch.clamp((features - low) / (high - low), 0, 1).half().float()
 
     def write_next(self, out: Path, learner: Learner, saved: SavedLearner, names: list[str]) -> None:
         """Write the export that follows this one, whole or not at all."""
