@@ -1,6 +1,6 @@
 """The accuracy of `lethe-ray fit` beside that of fine-tuning the whole of the same backbone.
 
-    python benchmarks/exact_price.py DATA.npz dinov2|resnet18 fit|tune
+    python benchmarks/exact_price.py DATA.npz dinov2|dinov2_224|resnet18 fit|tune
 
 Both learn from the same nine tenths of the training images, and plain timm measures both on test. Fine-tuning starts
 from a logistic head on the frozen features, mirrors its images, and chooses its learning rate on the last tenth.
@@ -33,6 +33,7 @@ class Backbone(NamedTuple):
 
 BACKBONES = {
     "dinov2": Backbone("vit_small_patch14_dinov2.lvd142m", 84, (1e-5, 4e-5), 3),
+    "dinov2_224": Backbone("vit_small_patch14_dinov2.lvd142m", 224, (1e-5, 4e-5), 3),
     "resnet18": Backbone("resnet18.a1_in1k", 64, (3e-4, 1e-3), 6),
 }
 Split = tuple[list[Image.Image], Tensor]

@@ -45,6 +45,7 @@ _SWEEP = {
 _SOLVER = {"epochs": 6, "lr": 0.03, "momentum": 0.9, "batch_size": 32, "rehearsal_size": 160}
 _GENERATIVE = _SOLVER | {"generator_epochs": 25, "generator_lr": 0.002, "latent_size": 4}
 QUICK = {
+    "exact": {"filters": 8, "grid": 4},
     "er": _SOLVER | {"samples_per_class": 10},
     "dgr": _GENERATIVE,
     "sa": _GENERATIVE | {"forget_steps": 10, "forget_samples": 100},

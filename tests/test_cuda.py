@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from exact_models import fitted, path_of
 from support import QUICK, build_model, continual_sweep, random_images, run_here, scenario_of, tiny_sweep, weights_of
 
 from lethe_ray import load_results
@@ -170,3 +171,17 @@ def test_without_a_c_compiler_auto_goes_on_and_true_names_the_remedy(tmp_path):
     assert left_to_auto.endswith("passed, and compiles: False\n")
     assert "failed its self-test at a compiled training step" in asked
     assert all("/no/cc" in said and "resources.compile" in said for said in (left_to_auto, asked))
+
+
+@pytest.mark.parametrize("keep_features", [True, False])
+def test_an_exact_model_from_the_gpu_forgets_and_is_verified_on_the_cpu(tmp_path, keep_features):
+    model = fitted(tmp_path, range(60), keep_features=keep_features)
+    (tmp_path / "delete.txt").write_text("\n".join(map(path_of, range(9))))
+    command, data = (
+        [sys.executable, "-c", "import sys, lethe_ray.cli; sys.exit(lethe_ray.cli.main())"],
+        f"--data={tmp_path}/out_images",
+    )
+    request = ["unlearn", f"--model={model.folder}", f"--forget={tmp_path}/delete.txt", f"--out={model.folder}", data]
+    for line in (request, ["verify", str(model.folder), data]):
+        subprocess.run([*command, *line], check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert model.receipt["retained"]["count"] == 51

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from lethe_ray.errors import InputError
 from lethe_ray.scenarios.deletion.labels import natural_key
@@ -49,7 +48,7 @@ class Sums:
         if sign > 0 and self.gram.diagonal().max() > _LARGEST_SUM:
             raise InputError("there are too many images for the 64-bit sums of this backbone. Use fewer.")
         values, names = codes.astype(np.float64), np.array(labels, object)
-        with threadpool_limits(1, "blas"):  # idle threads would spin beside torch's
+        with ridge.one_blas_thread():
             self.gram += sign * (values.T @ values).astype(np.int64)
         for label in set(labels):
             own = codes[names == label]

@@ -8,6 +8,7 @@ import numpy as np
 
 from lethe_ray.data.catalog import UNSPLIT, Catalog
 from lethe_ray.data.files import examine
+from lethe_ray.deletion.command import NOT_FORGOTTEN_STATUS
 from lethe_ray.deletion.out_folder import RETAINED
 from lethe_ray.deletion.paths import listed_hashes
 from lethe_ray.deletion.signing import public_key
@@ -24,8 +25,8 @@ from lethe_ray.storage.receipts import FORGOTTEN, MODEL, Receipt
 from lethe_ray.training.ridge import Head
 
 logger = logging.getLogger(__name__)
-_SAME_SUMS, _OTHER_DEVICE = 1e-6, 1e-4
-"""How far the logits may differ, relatively: if the sums are known to be equal, and if they are not there."""
+_SAME_SUMS, _SAME_IMAGES, _MOST_ROUNDING = 1e-6, 1e-4, 1e-2
+"""Relative differences between two heads. Without `private/`, one between the last two may be a device's rounding."""
 
 
 def verify(path: Path, data: str | None, function: str | None, key: str | None) -> int:
@@ -44,9 +45,9 @@ def verify(path: Path, data: str | None, function: str | None, key: str | None) 
         raise SweepError(f"the result is not intact: {listed(problems)}")
     if index and retained_list(index) != folder.root.read(RETAINED):
         raise SweepError(f"the result is not intact: {RETAINED} and {PRIVATE}/ have different images")
-    proof = (
-        _refit(folder, model, index, retained, data, function) if data else "To prove it by a fresh fit, add --data."
-    )
+    proof, status = "To prove it by a fresh fit, add --data.", 0
+    if data:
+        proof, status = _refit(folder, model, index, retained, data, function)
     subject = f", for {some_of([receipt.subject])}," if receipt.subject else ""
     covers = (
         f"deletes {counted(len(receipt.forgotten), 'file')}"
@@ -63,7 +64,7 @@ def verify(path: Path, data: str | None, function: str | None, key: str | None) 
         proof,
     ):
         logger.info(sentence)
-    return 0
+    return status
 
 
 def _contradictions(receipts: list[Receipt], model: ModelFiles, retained: dict[str, str]) -> list[str]:
@@ -87,7 +88,7 @@ def _refit(
     retained: dict[str, str],
     data: str,
     function: str | None,
-) -> str:
+) -> tuple[str, int]:
     """Fit on the retained images. Where the rows are there, they take out this device's rounding."""
     from lethe_ray.exact.backbone import Backbone  # imports torch
 
@@ -107,16 +108,17 @@ def _refit(
     if sums.classes != model.classes or (index and sums.serialise() != (folder.root / PRIVATE).read(SUMS)):
         raise SweepError("the model is not that of these images: a fresh fit has other classes or other sums.")
     gap = _relative_gap(sums.solve(design.unit), model, sample[0])
-    if not gap <= (_SAME_SUMS if index else _OTHER_DEVICE):
+    if not gap <= (_SAME_SUMS if index else _MOST_ROUNDING):
         raise SweepError(
             f"the model is not that of these images: a fresh fit's logits differ by {gap:.1e}, relatively."
         )
+    fresh = f"A fresh fit on the {counted(len(images), 'retained image')}"
+    if gap > _SAME_IMAGES:
+        doubt = f"That may be this device's rounding, or an image that stayed. Only {PRIVATE}/ can tell."
+        return f"{fresh} proves nothing: its logits differ by {gap:.0e}, relatively. {doubt}", NOT_FORGOTTEN_STATUS
     equal = "the same sums, bit for bit, and " * (index is not None)
     ignored = f" The data has {counted(others, 'other training image')}, of which the model has none." * bool(others)
-    return (
-        f"A fresh fit on the {counted(len(images), 'retained image')} gives {equal}logits that differ by {gap:.0e}, "
-        f"relatively.{ignored}"
-    )
+    return f"{fresh} gives {equal}logits that differ by {gap:.0e}, relatively.{ignored}", 0
 
 
 def _code(model: ModelFiles, given: str | None) -> Path | None:

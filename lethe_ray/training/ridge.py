@@ -4,17 +4,27 @@ With features x and one-hot labels y, both centred, the weights are (Σ x xᵀ +
 penalised. λ maximises the evidence of Bayesian linear regression (MacKay, 1992), which needs no held-out samples.
 """
 
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
 _DECADES = np.linspace(-3, 3, 61)
 """The candidates for log10 of λ over a sample's mean squared distance from the centre."""
 _SHARPNESS = 3.0
 """Scores times this and the root of the number of classes are about calibrated as logits; see docs/exact.md."""
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Limit NumPy to one thread. More would round differently, and spin beside torch's."""
+    return cast(AbstractContextManager[object], _thread_pools().limit(limits=1, user_api="blas"))
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 class Head(NamedTuple):
@@ -35,7 +45,7 @@ def solve(gram: Floats, class_sums: Floats, counts: Floats) -> Head:
     """
     total, scale = counts.sum(), _SHARPNESS * np.sqrt(len(counts))
     mean, prior = class_sums.sum(0) / total, counts / total
-    with threadpool_limits(1, "blas"):  # more threads round differently, and crawl on busy cores
+    with one_blas_thread():
         variances, axes = np.linalg.eigh(gram - total * np.outer(mean, mean))
         variances = variances.clip(min=0)
         cross = (class_sums - np.outer(counts, mean)) @ axes
