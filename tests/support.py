@@ -45,13 +45,13 @@ _SWEEP = {
 _SOLVER = {"epochs": 6, "lr": 0.03, "momentum": 0.9, "batch_size": 32, "rehearsal_size": 160}
 _GENERATIVE = _SOLVER | {"generator_epochs": 25, "generator_lr": 0.002, "latent_size": 4}
 QUICK = {
-    "exact": {"filters": 8, "grid": 4},
     "er": _SOLVER | {"samples_per_class": 10},
     "dgr": _GENERATIVE,
     "sa": _GENERATIVE | {"forget_steps": 10, "forget_samples": 100},
     "ar": {"components": 36, "window": 10, "sigma_decay": 0.7, "readout_lr": 1, "lr": 0.03, "rehearsal_size": 160},
     "ewc": {"epochs": 6, "lr": 0.001, "batch_size": 32},
     "sft": {"epochs": 6, "lr": 0.001, "batch_size": 32, "later_lr_factor": 0.5},
+    "exact": {"filters": 8, "grid": 4},
 }
 """Options with which each continual method learns some digits in a second or two."""
 _CONTINUAL = {

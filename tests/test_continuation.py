@@ -121,6 +121,7 @@ def test_a_winner_learns_a_class_that_it_had_no_output_for_and_forgets_an_old_on
         min(accuracy(tmp_path / "out", 7, "seven"), accuracy(tmp_path / "out", 0), accuracy(tmp_path / "out", 3)) > 0.7
     )
     assert files_of(best / name) == before
+    assert {(one / "private").stat().st_mode & 0o777 for one in (best / name, tmp_path / "out")} == {0o700}
 
 
 @pytest.mark.parametrize("name", ["dgr", "sa", "ar", "ewc", "sft"])
@@ -154,6 +155,7 @@ def test_a_method_that_cannot_act_on_a_request_says_so_and_exits_with_3(best, tm
         (["--suppress=cow"], "there is no such class"),
         (["--suppress", "0", "2", "3"], "would leave no class"),
         (["--learn=4", "--data=data"], "has no training image of that class"),
+        (["--learn=3", "--data=digits"], "would lose what it knows of it"),
         (["--learn=sevn", "--data=data"], "Did you mean 'seven'?"),
         (["--suppress=0", "--out=data"], "is not empty"),
     ],

@@ -24,7 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("Interrupted. Finished runs are kept; the same command goes on from here.", file=sys.stderr)
+        advice = "Finished runs are kept; the same command goes on from here."
+        print(
+            f"Interrupted. {advice if options.run in (commands.sweep, commands.audit) else 'Run it again to finish.'}",
+            file=sys.stderr,
+        )
         return 130
 
 
@@ -79,9 +83,8 @@ def build_parser() -> argparse.ArgumentParser:
     status = "exit status: 0 intact and forgotten, 1 not intact, 2 bad input, 3 intact with another verdict"
     verify = add("verify", commands.verify, "check the result of unlearn against its receipt", status)
     verify.add_argument("folder", metavar="OUT", help="the --out of unlearn")
-    verify.add_argument(
-        "--data", metavar="DIR_OR_MANIFEST", help="also run the tests or the fit again, on these images"
-    )
+    again = "also run the tests or the fit again on these images; repeat it for each batch of an exact model"
+    verify.add_argument("--data", action="append", default=[], metavar="DIR_OR_MANIFEST", help=again)
     verify.add_argument("--model", metavar="[DIR/]MODULE:FUNCTION", help="with --data, builds a network of your own")
     verify.add_argument("--key", metavar="PUBLIC.pem", help="require a signature by this Ed25519 key")
 

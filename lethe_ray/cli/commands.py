@@ -95,7 +95,9 @@ def verify(options: Namespace) -> int:
 
     if home := home_of(local_path(options.folder, Path.cwd())):
         return exact.verify(home, options.data, options.model, options.key)
-    return approximate.verify(options.folder, options.data, options.model, options.key)
+    if len(options.data) > 1:
+        raise InputError("--data: give it once. Only an exact model can have several.")
+    return approximate.verify(options.folder, next(iter(options.data), None), options.model, options.key)
 
 
 def go_on(options: Namespace) -> int:

@@ -61,7 +61,7 @@ def go_on(location: str, written: Written, data: str | None, out: str) -> int:
     logger.info(f"Model: {display_path(str(target))}")
     if not any(kind == "suppress" for kind, _ in written):
         return 0
-    logger.info(f"To complete the request, destroy {location}, its sweep's weights/ and earlier/, and their copies.")
+    logger.info(f"To complete the request, destroy {location} and every earlier model, with any sweep that made one.")
     return NOT_FORGOTTEN_STATUS if learner.caveats else 0
 
 
@@ -83,6 +83,11 @@ def _extended(tasks: Tasks, written: Written, names: list[str], learnable: set[s
             numbers.add(number := _number(text, names, kind, learnable))
             if kind == "learn" and names[number] not in learnable:
                 raise InputError(f"--learn {show(text)}: --data has no training image of that class.")
+            if kind == "learn" and number in tasks.retained:
+                raise InputError(
+                    f"--learn {show(text)}: the model has that class, and would lose what it knows of it. To learn it "
+                    "anew from --data alone, put --suppress with that class first."
+                )
             if kind == "suppress" and number not in tasks.retained:
                 state = "is already suppressed" if number in tasks.classes else "was never learned"
                 raise InputError(f"--suppress {show(text)}: that class {state}.")
@@ -123,9 +128,7 @@ def _log_accuracy(export: Export, learner: Learner, held_out: Part, tasks: Tasks
         if measured := [number for number in classes if names[number] in present]:
             samples = _samples(export, held_out, measured, names)
             right = (learner.predict(samples.images) == samples.labels.cpu()).double().mean()
-            images = (
-                f"{counted(len(samples), 'held-out image')} of {len(measured)} of the {len(classes)} {state} classes"
-            )
+            images = f"{counted(len(samples), 'held-out image')} of the {state} {_titles(measured, names)}"
             logger.info(f"Accuracy on {images}: {100 * right:.1f}%.")
 
 

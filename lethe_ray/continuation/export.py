@@ -22,7 +22,7 @@ from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.spec import LOCAL, ModelSpec
 from lethe_ray.scenarios.continual.saved import SavedLearner
 from lethe_ray.storage import Folder
-from lethe_ray.storage.records import LEARNER, METHOD, ExportedMethod
+from lethe_ray.storage.records import LEARNER, METHOD, PRIVATE, ExportedMethod
 from lethe_ray.training.recipe import INFERENCE_BATCH
 
 _CONFIG, _ENCODER = "config.json", "encoder"
@@ -78,6 +78,7 @@ class Export:
         kept = [METHOD, *(f"{_ENCODER}/{name}" for name in (old / _ENCODER).files())]
         files = self.type.files | {name: old.read(name) for name in kept} | {LEARNER: saved.serialise()}
         with _staged(out) as folder:
+            folder.make_private(PRIVATE)
             for name, content in (files | {"model.safetensors": weights}).items():
                 folder.write(name, content)
             folder.write(_CONFIG, json.dumps(config, indent=1).encode())

@@ -46,6 +46,8 @@ class Matches:
     understood: int = 0
     folders: dict[str, list[int]] = field(default_factory=dict)
     """The rows of each entry that names a folder."""
+    longer: dict[str, list[int]] = field(default_factory=dict)
+    """The rows of each entry whose start was ignored, as it lies above the top folder."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,7 @@ def _add_entry(names: Names, found: Matches, raw: str, known: Known, title: str)
     elif files or folder or known(parts_of_path(entry)):
         found.rows.update(files or folder)
         found.folders |= {} if files or not folder else {raw: folder}
+        found.longer |= {entry: files or folder} if loose and (files or folder) else {}
         found.gone += not (files or folder)
         found.understood += 1
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lethe_ray.data.matching import ListSpec
+from lethe_ray.data.tables import looks_like_an_image
 from lethe_ray.deletion.integrity import load_receipt
 from lethe_ray.deletion.signing import private_key
 from lethe_ray.deletion.sources import path_of
@@ -16,6 +17,7 @@ from lethe_ray.errors import InputError, SweepError
 from lethe_ray.exact import DEFAULT_BACKBONE, forgetting
 from lethe_ray.exact.change import opened
 from lethe_ray.exact.folder import home_of
+from lethe_ray.exact.selection import Forget
 from lethe_ray.report.console import logging_to, make_console
 from lethe_ray.storage import Folder
 from lethe_ray.storage.receipts import MODEL
@@ -90,10 +92,9 @@ class ExactModel:
             SweepError: The result cannot be written.
         """
         with _calling(quiet=quiet):
-            is_file, target = isinstance(forget, str | os.PathLike), os.fspath(self.folder if out is None else out)
-            names = ListSpec(file=str(path_of(os.fspath(forget)))) if is_file else list(map(os.fspath, forget))  # type: ignore[arg-type]
+            target = os.fspath(self.folder if out is None else out)
             source = None if data is None else os.fspath(data)
-            forgetting.unlearn(str(self.folder), names, source, target, _terms(subject, sign))
+            forgetting.unlearn(str(self.folder), _listed(forget), source, target, _terms(subject, sign))
         return ExactModel(target)
 
     def add(
@@ -169,6 +170,14 @@ def fit(
         name, terms = DEFAULT_BACKBONE if backbone is None else os.fspath(backbone), _terms(subject, sign)
         learning.fit(name, options, os.fspath(data), os.fspath(out), terms, keep_features=keep_features)
     return ExactModel(out)
+
+
+def _listed(forget: StrPath | Iterable[StrPath]) -> Forget:
+    if not isinstance(forget, str | os.PathLike):
+        return [os.fspath(name) for name in forget]
+    if looks_like_an_image(path := os.fspath(forget)):
+        raise InputError(f"forget: a single path is read as a list of names. For one image, give [{path!r}].")
+    return ListSpec(file=str(path_of(path)))
 
 
 def _terms(subject: str | None, sign: StrPath | None) -> Terms:

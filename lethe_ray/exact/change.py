@@ -18,7 +18,7 @@ from lethe_ray.deletion.terms import Terms
 from lethe_ray.errors import InputError, counted, some_of
 from lethe_ray.exact.folder import ExactFolder, State, file_sha256, home_of
 from lethe_ray.exact.model_files import WEIGHTS, ModelFiles
-from lethe_ray.exact.private import INDEX, PRIVATE, ROWS, SUMS, Index
+from lethe_ray.exact.private import INDEX, ROWS, SUMS, Index
 from lethe_ray.exact.sums import Sums
 from lethe_ray.models.spec import LOCAL
 from lethe_ray.report.templates import render_template
@@ -35,6 +35,7 @@ from lethe_ray.storage.receipts import (
     now,
     sha256_of,
 )
+from lethe_ray.storage.records import PRIVATE
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Change:
             whole_classes=[name for name in classes if name not in self.sums.by_class],
             retained=RetainedSet(count=len(self.index.images), sha256=hashes[RETAINED]),
             never_trained_on=self.never_learned,
-            forgotten_earlier=len(before.index.deleted) if before else 0,
+            forgotten_earlier=sum(one.trained for one in before.index.deleted) if before else 0,
             previous_receipt=file_sha256(before.path / RECEIPT) if before else None,
             method="exact",
             options={"keeps_features": self.index.keeps_features},
@@ -172,7 +173,7 @@ def staging(change: Change, out: ExactFolder, terms: Terms) -> Iterator[Folder]:
     for note in receipt.warnings:
         logger.warning(f"Note: {note}")
     images = f"{counted(len(change.index.images), 'image')} of {len(change.sums.by_class):,} classes"
-    logger.info(f"The model is that of {images}.")
+    logger.info(f"The model now has {images}.")
     out.log_paths(exported=True)
     logger.info(f"{'Private:':14}{display_path(out.root.path(PRIVATE))} is personal data. Ship only {MODEL}/.")
 

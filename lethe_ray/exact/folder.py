@@ -13,10 +13,11 @@ from lethe_ray.deletion.integrity import CHAIN, SIGNATURE, load_receipt, model_p
 from lethe_ray.deletion.out_folder import REPORT, RETAINED, OutFolder
 from lethe_ray.errors import CorruptFileError, InputError, listed
 from lethe_ray.exact.model_files import MARKER, Design, ModelFiles
-from lethe_ray.exact.private import INDEX, PRIVATE, ROWS, SUMS, Index, Rows
+from lethe_ray.exact.private import INDEX, ROWS, SUMS, Index, Rows
 from lethe_ray.exact.sums import Sums
 from lethe_ray.storage import Folder
 from lethe_ray.storage.receipts import MODEL, RECEIPT, Exactness, Receipt
+from lethe_ray.storage.records import PRIVATE
 
 logger = logging.getLogger(__name__)
 _STAGING, DECIDED = ".lethe_ray_staging", ".lethe_ray_decided"
@@ -84,7 +85,7 @@ class ExactFolder(OutFolder):
             elif file_sha256(file) != exact.private.get(name):
                 yield f"{PRIVATE}/{name} does not have the hash that the receipt gives"
 
-    def check_empty(self, request: str) -> None:
+    def check_empty(self, request: str | None) -> None:
         """Raise `InputError` if the folder has a result, unless it is that of this very request."""
         if (receipt := self.receipt()) and receipt.request == request:
             return
@@ -97,7 +98,7 @@ class ExactFolder(OutFolder):
         """Yield a folder whose files replace the present ones if the block ends well. The lock must be held."""
         (self.path / _STAGING).mkdir()
         try:
-            (self.path / _STAGING / PRIVATE).mkdir(mode=0o700)
+            (self.root / _STAGING).make_private(PRIVATE)
             yield self.root / _STAGING
             (self.path / _STAGING).rename(self.path / DECIDED)
         finally:

@@ -14,12 +14,13 @@ from lethe_ray.deletion.terms import Terms
 from lethe_ray.errors import InputError, SweepError, some_of
 from lethe_ray.exact.change import Change, destination, opened, staging
 from lethe_ray.exact.folder import State, write_rows
-from lethe_ray.exact.private import PRIVATE, Learned
+from lethe_ray.exact.private import Learned
 from lethe_ray.exact.selection import Forget, Selection, select
 from lethe_ray.exact.sums import BLOCK, Codes
 from lethe_ray.scenarios.deletion.ledger import Forgotten
 from lethe_ray.storage import digest, display_path
 from lethe_ray.storage.receipts import EXACT_STATEMENT, FORGOTTEN, MODEL, ForgottenFile
+from lethe_ray.storage.records import PRIVATE
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,8 @@ def unlearn(model: str, forget: Forget, data: str | None, out: str, terms: Terms
                 change.sums.add(codes, [one.label for one in images[at * BLOCK : at * BLOCK + len(codes)]], sign=-1)
             write_rows(staged, state.index.layout.without(state.rows, found.rows))
     logger.info(f"Verdict: {FORGOTTEN}. {EXACT_STATEMENT}")
-    old = "every copy" if folder.path == state.path else f"{display_path(str(state.path))} and every copy"
-    logger.info(f"To complete the request, destroy the listed files, and {old} of the earlier {MODEL}/ and {PRIVATE}/.")
+    old = "" if folder.path == state.path else f"the folder {display_path(str(state.path))}, "
+    logger.info(f"To complete the request, destroy {old}the listed files and every earlier {MODEL}/ and {PRIVATE}/.")
 
 
 def _catalog(data: str) -> Catalog:
@@ -67,6 +68,7 @@ def _catalog(data: str) -> Catalog:
 
 def _change(state: State, found: Selection, images: list[Learned], retained: list[Learned]) -> Change:
     deleted = state.index.deleted + [Forgotten.of(one.path, one.sha256) for one in images]
+    deleted += [Forgotten.of(path, sha256 or "unknown", trained=False) for path, sha256 in found.never_learned.items()]
     index = state.index.model_copy(update={"images": retained, "deleted": deleted})
     top = shared_folder([*(one.path for one in state.index.images), *found.listed, *found.never_learned])
     files = [

@@ -35,6 +35,8 @@ def fit(name: str, options: dict[str, Any], data: str, out: str, terms: Terms, *
     folder, images = destination(out, None, catalog), _examined(catalog, training_files(catalog))
     if (classes := len({one.label for one in images})) < 2:
         raise InputError(f"--data {data}: has training images of one class. A classifier needs two.")
+    earlier = folder.receipt()  # only the same fit may repeat, and its key needs the backbone, which is slow to load
+    folder.check_empty(earlier.request if earlier and earlier.exact and earlier.exact.action == "fit" else None)
     try:
         backbone, model = Backbone.new(spec, classes)
     except BadValue as error:
@@ -119,7 +121,10 @@ def _new_images(state: State, catalog: Catalog, notes: list[str], *, readmit: bo
     if not readmit and (kept_out := {one.path for one in new if earlier.has(one.path, one.sha256)}):
         new = [one for one in new if one.path not in kept_out]
         notes.append(f"kept out, as an earlier request deleted them (see --readmit): {some_of(sorted(kept_out))}.")
-    contents = {one.sha256 for one in state.index.images}
+    contents = {one.sha256: one for one in state.index.images}
+    if twins := [(one, twin) for one in new if (twin := contents.get(one.sha256, one)).label != one.label]:
+        problems = [f"{one.path} was learned as {twin.path}, with the label {twin.label}" for one, twin in twins]
+        raise InputError(f"{listed(problems)}. To change a label, unlearn the image, and add it with --readmit.")
     if len(copies := [one.path for one in new if one.sha256 in contents]) == len(new):
         raise InputError(" ".join(["--data: has no training image that the model lacks.", *map(_sentence, notes)]))
     if copies:

@@ -13,7 +13,7 @@ from lethe_ray.exact.sums import BLOCK, Codes
 from lethe_ray.scenarios.deletion.ledger import Forgotten
 from lethe_ray.storage.records import VersionedModel
 
-PRIVATE, INDEX, ROWS, SUMS = "private", "images.json", "rows.bin", "sums.safetensors"
+INDEX, ROWS, SUMS = "images.json", "rows.bin", "sums.safetensors"
 Rows = NDArray[Any]
 _MODULUS, _CHECK_BYTES = 256, 16
 

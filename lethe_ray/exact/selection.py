@@ -1,15 +1,17 @@
 """Finds the learned images that a request names, and refuses any that cannot be subtracted."""
 
 import hashlib
+import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lethe_ray.data.catalog import Catalog
 from lethe_ray.data.matching import ListSpec, Matches, match, match_file
-from lethe_ray.data.names import Names, Parts
+from lethe_ray.data.names import Names, Parts, folded, parts_of_path
 from lethe_ray.data.tables import Table
-from lethe_ray.errors import BadValue, InputError, listed, some_of
+from lethe_ray.errors import BadValue, InputError, listed, one_line, some_of
+from lethe_ray.exact.folder import file_sha256
 from lethe_ray.exact.private import Index
 from lethe_ray.scenarios.deletion.ledger import Earlier
 from lethe_ray.scenarios.deletion.survey import manifest_rows
@@ -27,7 +29,8 @@ class Selection:
     present: dict[str, str] = field(default_factory=dict)
     """By its hash, the path of each listed image whose file is there."""
     listed: set[str] = field(default_factory=set)
-    never_learned: list[str] = field(default_factory=list)
+    never_learned: dict[str, str | None] = field(default_factory=dict)
+    """The hash of each selected file that the model lacks, if the file is there."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -40,6 +43,7 @@ def select(index: Index, forget: Forget, catalog: Catalog | None) -> Selection:
     is_condition = isinstance(forget, ListSpec) and not forget.file
     swept = matches.rows if is_condition else {row for rows in matches.folders.values() for row in rows}
     found, contents, deleted = Selection(notes=matches.notes), set(learned.values()), list[str]()
+    problems += _namesakes(matches, paths, learned, forget, catalog)
     for row in sorted(matches.rows):
         path = paths[row]
         now = _sha256(catalog, path)
@@ -54,7 +58,7 @@ def select(index: Index, forget: Forget, catalog: Catalog | None) -> Selection:
             deleted.append(path)
             problems += [] if row in swept else [_deleted(path)]
         elif row in swept and (now or splits[path] in ("val", "test")):
-            found.never_learned.append(path)
+            found.never_learned[path] = now
         else:
             problems.append(f"{path} was never added to the model")
     if not (problems or found.named):
@@ -62,11 +66,16 @@ def select(index: Index, forget: Forget, catalog: Catalog | None) -> Selection:
     if problems:
         raise InputError(f"nothing is deleted: {listed(problems)}.")
     found.rows = [row for row, one in enumerate(index.images) if one.sha256 in found.named]
+    found.listed |= {  # the data may start at another folder than when it was learned
+        one.path
+        for one in (index.images[row] for row in found.rows)
+        if f"/{(named := found.named[one.sha256])}".endswith(f"/{one.path}") or one.path.endswith(f"/{named}")
+    }
     copies = [index.images[row].path for row in found.rows if index.images[row].path not in found.listed]
     for note, some in (
         ("forgotten too, as byte-identical copies of listed files", copies),
         ("an earlier request has already deleted these", deleted),
-        ("the model never learned these", found.never_learned),
+        ("the model never learned these", list(found.never_learned)),
     ):
         found.notes += [f"{note}: {some_of(some)}."] * bool(some)
     return found
@@ -96,11 +105,40 @@ def _matches(paths: list[str], forget: Forget, catalog: Catalog | None, earlier:
     return found, problems + ([*map(_deleted, gone)] if found.gone else [])
 
 
+def _namesakes(
+    matches: Matches, paths: list[str], learned: dict[str, str], forget: Forget, catalog: Catalog | None
+) -> list[str]:
+    """Return a problem for each path that ends like a learned one, but leads to another file. Cameras reuse names."""
+    starts = [Path.cwd(), *([Path(forget.file).parent] if isinstance(forget, ListSpec) and forget.file else [])]
+    starts += [Path(catalog.location.address), Path(catalog.location.address).parent] if catalog else []
+    problems, unchecked = [], []
+    for entry, rows in matches.longer.items():
+        for path in (paths[row] for row in rows if paths[row] in learned):
+            parts, given = parts_of_path(path), folded(parts_of_path(entry))
+            shared = max(size for size in range(len(parts) + 1) if not size or given[-size:] == folded(parts[:size]))
+            named = os.path.join(os.path.expanduser(entry), *parts[shared:])  # noqa: PTH111, PTH118
+            file = next(filter(os.path.isfile, (start / named for start in starts)), None)
+            if file is None:
+                unchecked.append(path)
+            elif file_sha256(file) != learned[path]:
+                problems.append(
+                    f"{named} was never added to the model, or has changed: it is not the image that was learned as "
+                    f"{path}. To delete that one, list it as {path}"
+                )
+    if unchecked:
+        ends = some_of(unchecked)
+        matches.notes.append(f"some listed paths do not exist here, and are matched by their ends alone: {ends}.")
+    return problems
+
+
 def _deleted(path: str) -> str:
     return f"{path} was already deleted by an earlier request"
 
 
 def _sha256(catalog: Catalog | None, path: str) -> str | None:
-    with suppress(FileNotFoundError):
+    try:
         return hashlib.sha256(catalog.location.read(path)).hexdigest() if catalog else None
-    return None
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"--data: {some_of([path])} cannot be read ({one_line(error)}).") from error

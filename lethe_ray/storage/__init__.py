@@ -67,6 +67,11 @@ class Folder:
         """Write a file only if it does not exist, and return whether it did. Of concurrent calls, one succeeds."""
         return self._medium.create(name, content)
 
+    def make_private(self, name: str) -> None:
+        """Make a subfolder that only its owner may open. A bucket has its own policy."""
+        if self.is_local:
+            Path(self.path(name)).mkdir(mode=0o700, parents=True, exist_ok=True)
+
     def files(self) -> list[str]:
         """Return every file below this folder, as sorted relative paths."""
         return sorted(self._medium.files())

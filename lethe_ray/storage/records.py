@@ -232,7 +232,9 @@ class Manifest(VersionedModel):
         return record.manifest == self.id or record.id in self.adopted
 
 
-LEARNER, METHOD = "private/learner.pt", "private/method.json"
+PRIVATE = "private"
+"""The folder beside a model that holds personal data, and is not to be shipped."""
+LEARNER, METHOD = f"{PRIVATE}/learner.pt", f"{PRIVATE}/method.json"
 """The files of a continual export from which `lethe-ray continue` goes on."""
 TABLE_FILES = "trials.csv", "summary.csv", "report.html", "tables.md", "tables.tex"
 TRIALS, SUMMARY, PAGE, MARKDOWN, LATEX = TABLE_FILES

@@ -7,7 +7,16 @@ from lethe_ray.config import yaml_text
 from lethe_ray.config.plan import Plan
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.storage import file_name
-from lethe_ray.storage.records import FORMAT_VERSION, LEARNER, METHOD, ExportedMethod, Manifest, Record, SweepFolder
+from lethe_ray.storage.records import (
+    FORMAT_VERSION,
+    LEARNER,
+    METHOD,
+    PRIVATE,
+    ExportedMethod,
+    Manifest,
+    Record,
+    SweepFolder,
+)
 from lethe_ray.tuning.jobs import JobContext
 from lethe_ray.tuning.results import SweepResults
 
@@ -32,6 +41,8 @@ def export_winners(plan: Plan, results: SweepResults, context: JobContext) -> Ex
                 files[LEARNER] = folder.weights.read(learner)
                 files[METHOD] = ExportedMethod(type=run.type, params=run.params).serialise()
             subfolder = PurePosixPath(file_name(entry.label) if plan.settings.matrix else "", file_name(method.label))
+            if LEARNER in files:
+                folder.best.make_private(str(subfolder / PRIVATE))
             for name, content in files.items():
                 folder.best.write(str(subfolder / name), content)
                 written.add(str(subfolder / name))

@@ -3,6 +3,8 @@ import shutil
 import stat
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +52,7 @@ def unlearn(*more, model="out/model", out="next"):
 
 
 def assert_is_model_of(root, out, rows):
-    assert files_of(root / out / "model") == files_of(fitted(root, rows, "fresh").folder / "model")
+    assert files_of(root / out / "model") == files_of(fitted(Path(tempfile.mkdtemp(dir=root)), rows).folder / "model")
 
 
 def test_a_request_needs_only_names_leaves_its_input_and_says_what_to_destroy(root, capsys):
@@ -62,7 +64,7 @@ def test_a_request_needs_only_names_leaves_its_input_and_says_what_to_destroy(ro
     assert "assumes that its backbone never learned" in receipt["statement"]
     assert {file["path"] for file in receipt["forgotten"]} == set(map(path_of, range(5)))
     assert "Images: 5 forget, 35 retain." in said
-    assert "destroy the listed files, and out and every copy of the earlier model/ and private/" in said
+    assert "destroy the folder out, the listed files and every earlier model/ and private/" in said
     assert files_of(root / "out") == before
     assert_is_model_of(root, "next", range(5, 40))
     page = (root / "next/report.html").read_text()
@@ -125,13 +127,13 @@ def test_one_entry_that_cannot_be_subtracted_stops_the_request(root, capsys, ent
 
 
 def test_copies_go_too_and_a_renamed_file_is_known_by_its_content(root):
-    shutil.copy(root / "data" / path_of(0), root / "data/train/cat10/copy.png")
+    shutil.copy(root / "data" / path_of(0), root / "data/train/cat2/copy.png")
     lethe_ray.ExactModel("out").add(write_images(root / "data", [70]))
     (root / "data" / path_of(0)).rename(root / "data/train/cat2/renamed.png")
     (root / "delete.txt").write_text("renamed.png")
     assert unlearn("--data=data") == 0
     copies = {file["path"]: file["copy_of"] for file in receipt_in(root / "next")["forgotten"]}
-    assert copies == dict.fromkeys([path_of(0), "train/cat10/copy.png"], "train/cat2/renamed.png")
+    assert copies == dict.fromkeys([path_of(0), "train/cat2/copy.png"], "train/cat2/renamed.png")
     assert_is_model_of(root, "next", [*range(1, 40), 70])
 
 
@@ -144,6 +146,36 @@ def test_a_customers_rows_are_deleted_with_a_note_on_those_that_were_never_learn
     assert receipt_in(root / "out")["never_trained_on"] == [path_of(43, "val")]
     assert_is_model_of(root, "out", {*range(40)} - {3, 23})
     assert (main(line), f"{path_of(3)} was already deleted" in capsys.readouterr().err) == (2, True)
+    lethe_ray.ExactModel("out").add(write_images(root / "new_split", range(40, 60)))
+    assert_is_model_of(root, "out", {*range(60)} - {3, 23, 43})
+
+
+@pytest.mark.parametrize("entry", ["{root}/batch/train/cat2/0.png", "batch/train/cat2/0.png", "batch/train/cat2"])
+def test_a_file_that_only_has_the_name_of_a_learned_one_is_refused(root, capsys, entry):
+    (root / "batch/train/cat2").mkdir(parents=True)
+    Image.fromarray(PIXELS[99]).save(root / "batch" / path_of(0))
+    (root / "delete.txt").write_text(entry.format(root=root))
+    assert (unlearn(), f"not the image that was learned as {path_of(0)}" in capsys.readouterr().err) == (2, True)
+
+
+def test_a_longer_path_is_proved_by_its_file_or_else_noted(root):
+    (root / "delete.txt").write_text(f"{root}/data/{path_of(0)}\n/elsewhere/images/{path_of(1)}")
+    assert unlearn() == 0
+    assert receipt_in(root / "next")["warnings"][0].endswith(f"matched by their ends alone: {path_of(1)}.")
+    assert_is_model_of(root, "next", range(2, 40))
+
+
+def test_a_learned_image_under_another_label_is_refused(root):
+    (root / "data" / path_of(0)).rename(root / "data/train/cat10/moved.png")
+    with pytest.raises(lethe_ray.InputError, match=f"moved.png was learned as {path_of(0)}, with the label cat2"):
+        lethe_ray.ExactModel("out").add("data")
+
+
+def test_verify_takes_each_batch_from_its_own_folder(root, capsys):
+    lethe_ray.ExactModel("out").add(write_images(root / "batch", range(70, 80))).unlearn([path_of(3), path_of(72)])
+    assert (main(["verify", "out", "--data=data"]), "once for each place" in capsys.readouterr().err) == (2, True)
+    assert main(["verify", "out", "--data=batch", "--data=data"]) == 0
+    assert "48 retained images gives the same sums" in capsys.readouterr().out
 
 
 def test_without_features_the_listed_files_are_needed_and_no_others(tmp_path):
@@ -223,7 +255,7 @@ def test_verify_fits_afresh_on_another_device_with_or_without_the_private_files(
     assert main(["verify", "next", "--data=data"]) == 0
     (root / "data" / path_of(9)).unlink()
     assert main(["verify", "next", "--data=data"]) == 2
-    assert f"gone or changed: {path_of(9)}" in capsys.readouterr().err
+    assert f"missing or changed: {path_of(9)}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("with_private", [True, False])

@@ -17,7 +17,9 @@ from lethe_ray.training.runtime import WorkerRuntime
 METHODS = built_in_methods(ContinualMethod)
 CPU = torch.device("cpu")
 REPLAYING = ("er", "dgr", "sa", "ar")
-SHORT = {"er": {"epochs": 2}, "ar": {}} | {name: {"epochs": 1, "generator_epochs": 1} for name in ("dgr", "sa")}
+SHORT = {"er": {"epochs": 2}, "ar": {}, "exact": {}} | {
+    name: {"epochs": 1, "generator_epochs": 1} for name in ("dgr", "sa")
+}
 
 
 def run(name, tasks, runtime=None, **options):

@@ -34,11 +34,11 @@ def swept(tmp_path_factory):
 def test_replay_retains_what_fine_tuning_loses(swept):
     summary = load_results(swept[2]).summary.set_index("method")
     assert list(summary.index) == ["joint", *QUICK]
-    assert summary.retention[["joint", "er", "dgr", "sa", "ar"]].min() > 0.85
+    assert summary.retention[["joint", "er", "dgr", "sa", "ar", "exact"]].min() > 0.85
     assert summary.retention["sft"] < 0.6
     assert summary.suppression[["er", "dgr", "sa", "sft"]].min() > 0.85
     assert (summary.suppressed_acc["joint"], np.isnan(summary.suppression["joint"])) == (0, True)
-    assert summary.stored_samples[list(QUICK)].tolist() == [80, 0, 0, 0, 0, 0]
+    assert summary.stored_samples[list(QUICK)].tolist() == [80, 0, 0, 0, 0, 0, 0]
     assert (summary["params/samples_per_class"]["er"], summary.replay_size["er"]) == (20, 40)
 
 
