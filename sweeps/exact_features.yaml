@@ -33,7 +33,7 @@ scenario:
     - suppress: [80, 85]
 methods:
   exact: {}
-  er: &er {samples_per_class: 100, epochs: 15, optimizer: adam, lr: {values: [3e-4, 1e-3]}, schedule: cosine}
+  er: &er {samples_per_class: 100, epochs: 15, optimizer: adam, lr: {values: [3e-4, 1e-3, 3e-3]}, schedule: cosine}
   er_10: {<<: *er, type: er, samples_per_class: 10}
 search: {sampler: grid, objectives: {retention: max, suppressed_acc: min, stored_bytes: min}}
 seeds: {search: [0], final: [1, 2, 3]}

@@ -24,7 +24,7 @@ PLANS = {
     "rts_short": "up to 136 runs",
     "rts_budget": "up to 37 runs",
     "rts_latent": "up to 24 runs",
-    "exact_features": "up to 14 runs",
+    "exact_features": "up to 16 runs",
     "neggrad": "9 reference models and 22 runs",
     "gdumb": "4 reference models and 12 runs",
 }

@@ -1,4 +1,4 @@
-"""Stored exact models and continual exports open whole, on any CPU. If a test fails, change the code, not the archive."""
+"""Stored exact models and continual exports open whole, on any CPU. Never change the archive to pass a test."""
 
 import json
 import tarfile
