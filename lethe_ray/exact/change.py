@@ -96,6 +96,7 @@ class Change:
     def _receipt(self, terms: Terms, hashes: dict[str, str], exact: Exactness) -> Receipt:
         before, (_, height, width) = self.before, self.model.design.input_shape
         classes = before.exact.classes if before else exact.classes
+        top = shared_folder(one.path for one in (before.index if before else self.index).images)
         return Receipt(
             verdict=FORGOTTEN if self.forgotten else None,
             subject=terms.subject,
@@ -121,7 +122,11 @@ class Change:
             test_images=[],
             before={},
             after=self.accuracy,
-            warnings=[*self.notes, *_about_classes(classes, exact.classes), *self._about_backbone()],
+            warnings=[
+                *(note.replace(top, "") for note in self.notes),
+                *_about_classes(classes, exact.classes),
+                *self._about_backbone(),
+            ],
             signed_by=signer(terms.key) if terms.key else None,
             exact=exact,
         )

@@ -21,7 +21,7 @@ from lethe_ray.exact.sums import BLOCK, Sums
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.options import check_paths
 from lethe_ray.scenarios.deletion.labels import spelt_as_in
-from lethe_ray.scenarios.deletion.ledger import Earlier, Forgotten
+from lethe_ray.scenarios.deletion.ledger import Earlier
 from lethe_ray.storage import digest
 from lethe_ray.storage.receipts import MODEL
 
@@ -60,11 +60,11 @@ def add(model: str, data: str, out: str, terms: Terms, *, readmit: bool) -> None
         catalog = read_catalog(data)
         folder, notes = destination(out, state, catalog), list(catalog.notes)
         new = _new_images(state, catalog, notes, readmit=readmit)
-        back = Earlier([Forgotten.of(one.path, one.sha256) for one in new]) if readmit else Earlier([])
-        deleted = [one for one in state.index.deleted if not back.has_entry(one)]
+        back = {one.sha256 for one in state.index.deleted} & {one.sha256 for one in new}
+        deleted = [one for one in state.index.deleted if one.sha256 not in back]
         index = state.index.model_copy(update={"images": state.index.images + new, "deleted": deleted})
         change = Change(state, state.model, index, state.sums, digest([state.receipt.request, "add", new]), notes)
-        change.readmitted = sorted({one.sha256 for one in state.index.deleted} & {one.sha256 for one in new})
+        change.readmitted = sorted(back)
         backbone = Backbone.stored(state.path / MODEL, state.model)
         with staging(change, folder, terms) as staged:
             write_rows(staged, itertools.chain(index.layout.blocks(state.rows), _added(change, backbone, catalog, new)))
@@ -102,11 +102,8 @@ def _examined(catalog: Catalog, files: Sequence[ImageFile]) -> list[Learned]:
 
 
 def _new_images(state: State, catalog: Catalog, notes: list[str], *, readmit: bool) -> list[Learned]:
-    learned, earlier, files = (
-        {one.path: one for one in state.index.images},
-        Earlier(state.index.deleted),
-        training_files(catalog),
-    )
+    learned, earlier = {one.path: one for one in state.index.images}, Earlier(state.index.deleted)
+    files = training_files(catalog)
     # A manifest may still have the rows of files that are gone, now that they are learned or deleted.
     optional = [file.path for file in files if file.path in learned or earlier.has(file.path, "")]
     gone = set(optional) - examine(catalog.location, optional, []).keys()
@@ -156,12 +153,11 @@ def _measure(change: Change, backbone: Backbone, catalog: Catalog) -> None:
     try:
         blocks = list(backbone.codes(catalog.location, images, change.notes))
     except InputError as error:  # the model does not depend on them
-        change.notes.append(f"no accuracy is measured: {error}")
+        change.notes.append(f"no accuracy is measured: {error.__cause__}.")
         return
     if images:
         head = change.sums.solve(unit := backbone.design.unit)
         predicted = (np.concatenate(blocks) * unit @ head.weight.T + head.bias).argmax(1)
-        accuracy = change.accuracy["held_out_acc"] = 100 * float(
-            np.mean(predicted == [numbers[one.label] for one in images])
-        )
+        accuracy = 100 * float(np.mean(predicted == [numbers[one.label] for one in images]))
+        change.accuracy["held_out_acc"] = accuracy
         logger.info(f"The model scores {accuracy:.1f}% on {counted(len(images), 'held-out image')}.")

@@ -289,3 +289,13 @@ def test_images_on_s3_give_the_same_model(root, s3):
         Folder.at(s3.prefix).write(name, content)
     lethe_ray.fit("backbone", s3.prefix, "remote").unlearn("delete.txt", s3.prefix)
     assert_is_model_of(root, "remote", range(5, 40))
+
+
+def test_readmitting_a_new_image_under_a_deleted_name_keeps_the_deleted_one_out(root):
+    model = lethe_ray.ExactModel("out").unlearn([path_of(0)])
+    (root / "data" / path_of(0)).rename(root / "old.png")
+    Image.fromarray(PIXELS[99]).save(root / "data" / path_of(0))
+    assert model.add("data", readmit=True).receipt["exact"]["readmitted"] == []
+    (root / "old.png").rename(root / "data/train/cat2/old.png")
+    with pytest.raises(lethe_ray.InputError, match=r"Kept out, .*old\.png"):
+        model.add("data")

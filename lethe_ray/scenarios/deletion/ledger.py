@@ -72,9 +72,6 @@ class Earlier:
         """Return whether a deleted file had this content or this path."""
         return sha256 in self._contents or (bool(self._paths) and _endings(parts_of_path(path))[0] in self._paths)
 
-    def has_entry(self, file: Forgotten) -> bool:
-        return file.sha256 in self._contents or file.endings[0] in self._paths
-
     def knows(self, entry: Parts) -> bool:
         """Return whether an entry of a deletion list names a deleted file, or a folder that held one."""
         return bool(entry) and any(
