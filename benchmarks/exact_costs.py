@@ -4,7 +4,8 @@
     python benchmarks/exact_costs.py DATA.npz scale      # `fit` and a request, on 3,000 images and on 30,000
     python benchmarks/exact_costs.py DATA.npz fit        # `fit` of DINOv2 at 224 pixels against its forward pass
 
-DATA.npz needs 30,000 training images. Times and memory are those of whole commands.
+DATA.npz needs 30,000 training images. Times and memory are those of whole commands. Linux never reports less memory
+for a command than this script itself takes, which is too much for a request's to show.
 """
 
 import argparse
@@ -109,7 +110,8 @@ def scale(folder: Path, npz: Path) -> None:
     for count, flags in ((3000, []), (30_000, []), (3000, ["--no-features"]), (30_000, ["--no-features"])):
         model, out = time_fit(folder, rows[:count], RESNET, 64, *flags), tempfile.mkdtemp(dir=folder)
         paths = "--data", folder / "data/manifest.csv", "--forget", folder / "delete.txt", "--out", out
-        print("  request of 100: {:.1f} s, {:.0f} MB.".format(*command("unlearn", "--model", model / "model", *paths)))
+        seconds, _ = command("unlearn", "--model", model / "model", *paths)
+        print(f"  request of 100: {seconds:.1f} s.")
 
 
 def fit(folder: Path, npz: Path) -> None:
