@@ -11,7 +11,7 @@ from lethe_ray.errors import CorruptFileError
 from lethe_ray.models.spec import LEDGER
 from lethe_ray.scenarios.deletion.ledger import Ledger
 from lethe_ray.storage import Folder
-from lethe_ray.storage.receipts import MODEL, RECEIPT, Receipt, checksum_of, sha256_of
+from lethe_ray.storage.receipts import MODEL, RECEIPT, Receipt, checksum_of, file_sha256
 
 SIGNATURE, CHAIN = "receipt.sig", "chain"
 
@@ -30,7 +30,7 @@ def model_problems(folder: Folder, receipt: Receipt, place: str = MODEL) -> Iter
     """Yield what is wrong with the model in the subfolder `place`."""
     own = {name.removeprefix(f"{MODEL}/"): one for name, one in receipt.files.items() if name.startswith(f"{MODEL}/")}
     hashes = {f"{place}/{name}": sha256 for name, sha256 in (own | receipt.weights_after).items()}
-    yield from _mismatches(folder, hashes)
+    yield from mismatches(folder, hashes)
     if not receipt.is_of_first_release:
         present = (f"{place}/{name}" for name in (folder / place).files() if not name.startswith("."))
         yield from (f"{name} is not in the receipt" for name in present if name not in hashes)
@@ -43,7 +43,7 @@ def model_problems(folder: Folder, receipt: Receipt, place: str = MODEL) -> Iter
 
 def evidence_problems(folder: Folder, receipt: Receipt) -> Iterator[str]:
     """Yield what is wrong with the files beside the model."""
-    yield from _mismatches(
+    yield from mismatches(
         folder, {name: one for name, one in receipt.files.items() if not name.startswith(f"{MODEL}/")}
     )
     if folder.exists(SIGNATURE) != bool(receipt.signed_by):
@@ -56,7 +56,7 @@ def chain_of(folder: Folder, receipt: Receipt) -> list[Receipt]:
     """Return the earlier receipts, the latest first, or raise `CorruptFileError` at a broken link."""
     chain = [receipt]
     while sha256 := chain[-1].previous_receipt:
-        if problem := next(_mismatches(folder, {(name := link_name(sha256)): sha256}), None):
+        if problem := next(mismatches(folder, {(name := link_name(sha256)): sha256}), None):
             raise CorruptFileError(problem)
         chain.append(load_receipt(folder, name))
         if sorted(chain[-1].weights_after.values()) != sorted(chain[-2].weights_before.values()):
@@ -79,11 +79,11 @@ def previous_receipts(model_folder: Path | None, weights: Mapping[str, str]) -> 
     return []
 
 
-def _mismatches(folder: Folder, hashes: Mapping[str, str]) -> Iterator[str]:
+def mismatches(folder: Folder, hashes: Mapping[str, str]) -> Iterator[str]:
     for name, sha256 in hashes.items():
         if ".." in Path(name).parts or Path(name).is_absolute():
             yield f"{name} lies outside the folder"
         elif not Path(folder.path(name)).is_file():
             yield f"{name} is missing"
-        elif sha256_of(folder.read(name)) != sha256:
+        elif file_sha256(Path(folder.path(name))) != sha256:
             yield f"{name} does not have the hash that the receipt gives"

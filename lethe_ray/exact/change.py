@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from lethe_ray.deletion.signing import signer
 from lethe_ray.deletion.sources import path_of, require_local
 from lethe_ray.deletion.terms import Terms
 from lethe_ray.errors import InputError, counted, some_of
-from lethe_ray.exact.folder import ExactFolder, State, file_sha256, home_of
+from lethe_ray.exact.folder import ExactFolder, State, home_of
 from lethe_ray.exact.model_files import WEIGHTS, ModelFiles
 from lethe_ray.exact.private import INDEX, ROWS, SUMS, Index
 from lethe_ray.exact.sums import Sums
@@ -32,10 +33,12 @@ from lethe_ray.storage.receipts import (
     ForgottenFile,
     Receipt,
     RetainedSet,
+    file_sha256,
     now,
     sha256_of,
 )
 from lethe_ray.storage.records import PRIVATE
+from lethe_ray.training.ridge import Head
 
 logger = logging.getLogger(__name__)
 
@@ -56,17 +59,21 @@ class Change:
     readmitted: list[str] = field(default_factory=list)
     accuracy: dict[str, float] = field(default_factory=dict)
 
+    @cached_property
+    def head(self) -> Head:
+        """The head of the sums, which must be complete by now."""
+        return self.sums.solve(self.model.design.unit)
+
     def store(self, staged: Folder, terms: Terms, *, in_place: bool) -> Receipt:
         """Solve the head, and write all but the rows, which are there already."""
-        head, classes = self.sums.solve(self.model.design.unit), self.sums.classes
-        model = self.model.with_head(head, classes)
+        model = self.model.with_head(self.head, self.sums.classes)
         self.index.save(staged / PRIVATE, INDEX)
         (staged / PRIVATE).write(SUMS, self.sums.serialise())
         private = {name: file_sha256(Path(staged.path(f"{PRIVATE}/{name}"))) for name in (INDEX, ROWS, SUMS)}
         files = {f"{MODEL}/{name}": content for name, content in model.files.items()}
         files[RETAINED] = retained_list(self.index)
         hashes = {name: sha256_of(content) for name, content in files.items()}
-        receipt = self._receipt(terms, hashes, self._exactness(model, head.strength, private))
+        receipt = self._receipt(terms, hashes, self._exactness(model, private))
         files[REPORT] = render_template("exact.html.jinja", receipt=receipt)
         receipt = receipt.model_copy(update={"files": hashes | {REPORT: sha256_of(files[REPORT])}})
         files[RECEIPT] = receipt.serialise()
@@ -80,14 +87,14 @@ class Change:
             staged.write(name, content)
         return receipt
 
-    def _exactness(self, model: ModelFiles, strength: float, private: dict[str, str]) -> Exactness:
+    def _exactness(self, model: ModelFiles, private: dict[str, str]) -> Exactness:
         before = self.before
         return Exactness(
             action="unlearn" if self.forgotten else "add" if before else "fit",
             backbone=model.design.backbone,
             backbone_sha256=before.exact.backbone_sha256 if before else model.backbone_sha256(),
             classes=self.sums.classes,
-            ridge=strength,
+            ridge=self.head.strength,
             added=max(0, len(self.index.images) - (len(before.index.images) if before else 0)),
             readmitted=self.readmitted,
             private=private,
@@ -131,12 +138,10 @@ class Change:
             exact=exact,
         )
 
-    def _about_backbone(self) -> list[str]:
+    def _about_backbone(self) -> Iterator[str]:
         design = self.model.design
-        own = design.function or design.backbone.startswith(LOCAL) or design.checkpoint
-        return ["the backbone's weights are your own. If it learned from an image, no request removes that."] * bool(
-            own
-        )
+        if design.function or design.backbone.startswith(LOCAL) or design.checkpoint:
+            yield "the backbone's weights are your own. If it learned from an image, no request removes that."
 
 
 def retained_list(index: Index) -> bytes:

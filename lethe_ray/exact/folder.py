@@ -1,6 +1,5 @@
 """The folder of an exact model. A change is staged whole, and one rename decides whether it has happened."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lethe_ray.deletion.integrity import CHAIN, SIGNATURE, load_receipt, model_problems
+from lethe_ray.deletion.integrity import CHAIN, SIGNATURE, load_receipt, mismatches, model_problems
 from lethe_ray.deletion.out_folder import REPORT, RETAINED, OutFolder
 from lethe_ray.errors import CorruptFileError, InputError, listed
 from lethe_ray.exact.model_files import MARKER, Design, ModelFiles
@@ -79,11 +78,8 @@ class ExactFolder(OutFolder):
         return ModelFiles.read(self.path / MODEL, names)
 
     def private_problems(self, exact: Exactness) -> Iterator[str]:
-        for name in (INDEX, ROWS, SUMS):
-            if not (file := self.path / PRIVATE / name).is_file():
-                yield f"{PRIVATE}/{name} is missing"
-            elif file_sha256(file) != exact.private.get(name):
-                yield f"{PRIVATE}/{name} does not have the hash that the receipt gives"
+        hashes = {f"{PRIVATE}/{name}": exact.private.get(name, "") for name in (INDEX, ROWS, SUMS)}
+        return mismatches(self.root, hashes)
 
     def check_empty(self, request: str | None) -> None:
         """Raise `InputError` if the folder has a result, unless it is that of this very request."""
@@ -127,11 +123,6 @@ def write_rows(staged: Folder, blocks: Iterable[Rows]) -> None:
             file.write(rows.tobytes())
         file.flush()
         os.fsync(file.fileno())
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _move(source: Path, target: Path) -> None:

@@ -156,7 +156,7 @@ def _measure(change: Change, backbone: Backbone, catalog: Catalog) -> None:
         change.notes.append(f"no accuracy is measured: {error.__cause__}.")
         return
     if images:
-        head = change.sums.solve(unit := backbone.design.unit)
+        head, unit = change.head, backbone.design.unit
         predicted = (np.concatenate(blocks) * unit @ head.weight.T + head.bias).argmax(1)
         accuracy = 100 * float(np.mean(predicted == [numbers[one.label] for one in images]))
         change.accuracy["held_out_acc"] = accuracy

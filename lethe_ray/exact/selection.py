@@ -11,10 +11,10 @@ from lethe_ray.data.matching import ListSpec, Matches, match, match_file
 from lethe_ray.data.names import Names, Parts, folded, parts_of_path
 from lethe_ray.data.tables import Table
 from lethe_ray.errors import BadValue, InputError, listed, one_line, some_of
-from lethe_ray.exact.folder import file_sha256
 from lethe_ray.exact.private import Index
 from lethe_ray.scenarios.deletion.ledger import Earlier
 from lethe_ray.scenarios.deletion.survey import manifest_rows
+from lethe_ray.storage.receipts import file_sha256
 
 Forget = ListSpec | Sequence[str]
 """A list in a file, a condition on the manifest, or the names themselves."""

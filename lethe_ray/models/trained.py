@@ -1,6 +1,5 @@
 """A classifier that a user has trained, with its preprocessing and the means to save it in its original format."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +16,7 @@ from lethe_ray.models.checkpoint import Checkpoint
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.models.framing import Framing, Resizer
 from lethe_ray.models.weight_file import Layout, Tensors
+from lethe_ray.storage.receipts import file_sha256
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,7 @@ class TrainedModel:
 
 
 def checksums(files: Iterable[Path]) -> dict[str, str]:
-    sums = {}
-    for path in files:
-        with path.open("rb") as file:
-            sums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return sums
+    return {path.name: file_sha256(path) for path in files}
 
 
 def _masked(mask: Tensor, gradient: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lethe_ray.data.images import ImageSet
 from lethe_ray.models.classifier import Classifier
@@ -31,7 +31,7 @@ def flat(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
-def shaped_like(model: Classifier, vector: Tensor) -> list[Tensor]:
+def shaped_like(model: nn.Module, vector: Tensor) -> list[Tensor]:
     """Split a vector into views with the shapes of the model's parameters. This reverses `flat`."""
     parameters = list(model.parameters())
     parts = vector.split([parameter.numel() for parameter in parameters])

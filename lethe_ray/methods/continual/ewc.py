@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from lethe_ray.lazy import F, Tensor, nn, torch
 from lethe_ray.methods.continual.base import Learner, PaperDefaults, Setting, grown
 from lethe_ray.methods.continual.network import NetworkLearner, NetworkMethod
-from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat
+from lethe_ray.methods.lazy import Batch, Context, Mixture, Penalty, cross_entropy, fisher_diagonal, flat, shaped_like
 from lethe_ray.options import NonNegative
 
 _FISHER_BATCH = 128
@@ -67,11 +67,10 @@ class _Learner(NetworkLearner):
 
     def take_over(self, earlier: Self) -> None:
         super().take_over(earlier)
-        before = list(earlier.model.parameters())
 
         def widened(values: Tensor) -> Tensor:
-            parts = zip(values.split([one.numel() for one in before]), before, self.model.parameters(), strict=True)
-            return flat([grown(part.view_as(old), torch.zeros_like(new)) for part, old, new in parts])
+            parts = zip(shaped_like(earlier.model, values), self.model.parameters(), strict=True)
+            return flat([grown(old, torch.zeros_like(new)) for old, new in parts])
 
         self.terms.update({key: Penalty(widened(one.fisher), widened(one.anchor)) for key, one in self.terms.items()})
 
