@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from lethe_ray.errors import BadValue, suggest
 from lethe_ray.methods.continual.base import ContinualMethod
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import OneShotMethod, later_options_of
 from lethe_ray.methods.registry import BUILT_IN, built_in_methods, installed_methods, is_built_in
 from lethe_ray.options import MethodOptions
 from lethe_ray.user_code.target import Target
@@ -96,6 +96,10 @@ def method_base_of(method: Any) -> type[MethodOptions]:
         raise BadValue((), "is no method. Subclass OneShotMethod or ContinualMethod from lethe_ray.methods.")
     if missing := sorted(method.__abstractmethods__):
         raise BadValue((), f"{method.__name__} does not define {' or '.join(missing)}. Add it.")
+    if unknown := [name for name in later_options_of(method) if name not in method.model_fields]:
+        raise BadValue(
+            (), f"later_options lists {unknown[0]!r}, which is no option of it. Give a tuple of their names."
+        )
     for name, field in method.model_fields.items():
         if name == "type" or field.alias or field.exclude:
             raise BadValue((), f"the option {name} cannot be named `type`, have an alias or be excluded. Change it.")

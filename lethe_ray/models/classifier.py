@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lethe_ray.models import fast_vit, onednn_linear
+from lethe_ray.models import channels_last, fast_vit, onednn_linear
 from lethe_ray.storage import digest, hash_array
 from lethe_ray.storage.records import FORMAT_VERSION
 
@@ -49,7 +49,7 @@ class Classifier(nn.Module):
         return self._pass(images, features=True)
 
     def _pass(self, images: Tensor, *, features: bool) -> Tensor:
-        inputs = (images - self.mean) / self.std
+        inputs = channels_last.laid_out_for(self.network, (images - self.mean) / self.std)
         if self.training and self.training_dtype:
             with torch.autocast(inputs.device.type, self.training_dtype):
                 return self._outputs(inputs, features=features).float()

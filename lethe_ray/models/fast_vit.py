@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lethe_ray.models.layers import is_stock
+
 BlockRunner = Callable[[nn.Module, Tensor], Tensor]
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _FEW_TOKENS = 32
 """Up to this many tokens, two matrix products beat the CPU's fused attention."""
 _FEW_TOKENS_IN_BF16 = 256
@@ -39,8 +40,7 @@ def applies(network: Any) -> bool:
         and len(network.blocks) > 0
         and all(type(one) is Block and type(one.attn) is Attention and _is_plain(one.attn) for one in network.blocks)
         and all(type(layer) in _known_layers() for layer in (*network.blocks[-1].modules(), network.norm))
-        and not any(map(_is_special, network.modules()))
-        and not any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
+        and is_stock(network)
     )
 
 
@@ -66,12 +66,6 @@ def run_block(block: Any, tokens: Tensor) -> Tensor:
 def _is_plain(attention: Any) -> bool:
     norms = attention.q_norm, attention.k_norm, attention.norm
     return type(attention.qkv) is nn.Linear and attention.gate is None and all(type(n) is nn.Identity for n in norms)
-
-
-def _is_special(module: nn.Module) -> bool:
-    attributes = vars(module)
-    drops = isinstance(module, nn.Dropout) and module.training and module.p > 0
-    return drops or any(map(attributes.get, _HOOKS)) or "forward" in attributes or "forward_features" in attributes
 
 
 @cache

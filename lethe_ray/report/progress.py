@@ -16,7 +16,7 @@ from lethe_ray.errors import last_line
 from lethe_ray.report.console import logging_to_stderr
 from lethe_ray.report.notebook import CellOutput
 from lethe_ray.storage.records import Record
-from lethe_ray.tuning.jobs import Job
+from lethe_ray.tuning.jobs import Job, RunAhead
 from lethe_ray.tuning.queue import JobEvent
 from lethe_ray.tuning.scheduler import JobScheduler
 
@@ -57,7 +57,7 @@ class Progress:
         if event.epochs:
             self._mark_report()
         if event.kind == "finished":
-            self._epochs_done += job.epochs
+            self._epochs_done += 0 if isinstance(job, RunAhead) else job.epochs  # they count with the trial's own job
             self._backlog = self._scheduler.backlog()
             self._mark_report()
             line = f"{self._scheduler.title(job)}: {self._result(record, event.error)}"

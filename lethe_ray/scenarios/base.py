@@ -40,6 +40,8 @@ class Reference:
     needs: tuple[str, ...] = ()
     """The keys of the reference models that must be trained before it."""
     data_parallel: bool = True
+    is_start: bool = False
+    """Whether methods start from it and need no other to train, so that `run_ahead` works once it is stored."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,10 @@ class Scenario(ABC):
         self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Outcome:
         """Apply a method and evaluate it. `measured` has the reference models' metrics on this seed and split."""
+
+    def run_ahead(self, method: Options, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> bytes:
+        """Apply a method without evaluating it, and return a checkpoint from which `run` only has to evaluate."""
+        raise AssertionError("no reference model of this scenario is a start")
 
     @abstractmethod
     def reference_model(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> nn.Module: ...

@@ -11,7 +11,7 @@ import numpy as np
 
 from lethe_ray.errors import BadValue, InputError
 from lethe_ray.methods.method_type import method_base_of
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import OneShotMethod, later_options_of
 from lethe_ray.options import Options
 from lethe_ray.scenarios.base import InputCache, ScenarioSpec
 from lethe_ray.scenarios.continual.scenario import Continual
@@ -22,7 +22,7 @@ from lethe_ray.scenarios.unlearning import UNCHANGED
 from lethe_ray.storage import Folder
 from lethe_ray.storage.records import Metrics
 from lethe_ray.storage.references import ReferenceCache
-from lethe_ray.training.runtime import WorkerRuntime
+from lethe_ray.training.runtime import WorkerCache, WorkerRuntime
 
 _VIT = {"img_size": 10, "patch_size": 2, "in_chans": 1, "embed_dim": 16, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
 _COMMON = {
@@ -68,9 +68,13 @@ class _Harness:
         outcomes = self.scenario.measure_references(0, "validation", self.cache, WorkerRuntime())
         return {name: outcome.metrics for name, outcome in outcomes.items()}
 
-    def run(self, checkpoint: bytes | None = None) -> _Run:
+    def run(self, checkpoint: bytes | None = None, kept: WorkerCache | None = None) -> _Run:
         saved: list[bytes] = []
-        runtime = WorkerRuntime(on_epoch=lambda epochs, curves, make: saved.append(make()), checkpoint=checkpoint)
+        runtime = WorkerRuntime(
+            on_epoch=lambda epochs, curves, make: saved.append(make()),
+            checkpoint=checkpoint,
+            cache=kept or WorkerCache(),
+        )
         outcome = self.scenario.run(self.method, 0, "validation", self.measured, self.cache, runtime)
         if outcome.status != "ok":
             raise _Broken(f"It diverged: {outcome.error}. Try it with gentler options.")
@@ -92,7 +96,8 @@ def findings(method: type[Options], options: Mapping[str, Any]) -> Iterator[tupl
         runs: list[_Run] = []
         yield "it runs, leaves the data alone, and can be exported", _problem(lambda: runs.append(harness.run()))
         if runs:
-            for rule, check in (_RULES | _RULES_BY_SCENARIO[kind]).items():
+            declared = {"its later_options leave the first fit alone": _branches} if later_options_of(method) else {}
+            for rule, check in (_RULES | _RULES_BY_SCENARIO[kind] | declared).items():
                 yield rule, _problem(partial(check, harness, runs[0]))
 
 
@@ -125,6 +130,25 @@ def _resumes(harness: _Harness, first: _Run) -> None:
                 f"From checkpoint {index + 1} of {count} its result differs. Call `context.reseed` before a draw "
                 "between two fits, keep no state across epochs in a loss, and keep a learner's state in `parts`."
             )
+
+
+def _branches(harness: _Harness, first: _Run) -> None:
+    """Change each number and switch among the later options in turn, and branch from the unchanged method."""
+    stored = harness.method.model_dump()
+    for name in later_options_of(type(harness.method)):
+        if isinstance(value := stored[name], int | float):
+            changed = (
+                (not value) if isinstance(value, bool) else value + 1 if isinstance(value, int) else value / 2 or 0.1
+            )
+            try:
+                other = _Harness(type(harness.method).parse(stored | {name: changed}), harness.kind, harness.cache)
+            except BadValue:
+                continue
+            harness.run(kept=(kept := WorkerCache()))
+            if other.run(kept=kept).weights != other.run().weights:
+                raise _Broken(
+                    f"With {name} = {changed}, a branch and a run of its own differ. Take {name} out of them."
+                )
 
 
 def _acts(harness: _Harness, first: _Run) -> None:

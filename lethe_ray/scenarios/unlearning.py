@@ -17,17 +17,18 @@ from lethe_ray.errors import Diverged
 from lethe_ray.evaluation.one_shot import CAME_BACK, ORIGINAL, PARTS, ModelOutputs, Predictions, gap_without_retrain
 from lethe_ray.evaluation.own_metrics import OwnMetrics, Run
 from lethe_ray.evaluation.registry import evaluate
-from lethe_ray.methods.one_shot.base import OneShotMethod
+from lethe_ray.methods.one_shot.base import OneShotMethod, beginning_of, later_options_of
 from lethe_ray.methods.one_shot.context import Extras, OneShotContext
 from lethe_ray.methods.registry import built_in_methods
 from lethe_ray.models.classifier import Classifier, ModelFactory
 from lethe_ray.options import Options
 from lethe_ray.scenarios.base import ByModel, Outcome, Rows, Scenario
 from lethe_ray.scenarios.partition import Partition
-from lethe_ray.scenarios.requests import BY_REQUEST, apply_method, came_back, grid_of
+from lethe_ray.scenarios.requests import BY_REQUEST, History, apply_method, came_back, grid_of
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Metrics, Precision, Split
 from lethe_ray.storage.references import ReferenceCache
+from lethe_ray.training.branches import Branches
 from lethe_ray.training.loop import predict
 from lethe_ray.training.precision import gains_from_bf16
 from lethe_ray.training.recipe import INFERENCE_BATCH
@@ -91,44 +92,66 @@ class UnlearningScenario(Scenario):
         self, method: Options, seed: int, split: Split, measured: ByModel, cache: ReferenceCache, runtime: WorkerRuntime
     ) -> Outcome:
         assert isinstance(method, OneShotMethod)
-        bench, unseen = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime), None
-        if "unseen" in method.data_needed():
-            unseen, judged = (self.train(runtime)[rows] for rows in self.partition.halves(self.dataset.train.labels))
-            if split == "validation":  # what steers may not judge
-                bench.parts["test"] = judged
-                measured = {name: self._plain_metrics(name, bench) for name in self.compared_with}
-        forget, retain = bench.parts["forget"], bench.parts["retain"]
-        model = self.reference_model(ORIGINAL, seed, cache, runtime)
-        before = model.serialise()
-        context = self._context(method, model, hashlib.sha256(before).digest(), unseen, bench)
+        bench = Bench(self.parts(seed, split, runtime), seed, split, cache, runtime)
+        if "unseen" in method.data_needed() and split == "validation":  # what steers may not judge
+            bench.parts["test"] = self._halves(runtime)[1]
+            measured = {name: self._plain_metrics(name, bench) for name in self.compared_with}
+        model, before, context = self._start(method, bench)
         try:
-            history = apply_method(method, model, forget, retain, context, self.partition.requests)
-            seconds = context.seconds
-            # Evaluate what would be exported: the weights alone, without hooks or wrappers.
-            weights = self.as_exported(model.serialise())
+            weights, seconds, history = self._unlearned(method, model, context, bench)
             logits = self._logits(weights, bench.parts, runtime)
             metrics = evaluate(self.scenario_type, self._outputs(logits, seconds, measured, bench))
             metrics |= self._further_metrics(weights, bench)
         except Diverged as error:
             return Outcome("diverged", curves=context.curves, error=str(error))
         finally:
-            if any(isinstance(one, Tensor) and one._version for one in (forget.pool, forget.pool_labels)):
-                runtime.cache.slots.clear()
-                raise TypeError("unlearn wrote to the pool of images or labels, which other trials share. Use a copy.")
+            _check_pool_is_unchanged(bench)
         caveats, grids = [UNCHANGED] * (weights == before) + self._caveats(metrics, logits, bench), {}
         if history:
             metrics[CAME_BACK], grids[BY_REQUEST] = came_back(history), grid_of(history)
         return Outcome("ok", metrics, context.curves, weights=lambda: weights, grids=grids, caveats=caveats)
 
-    def _context(
-        self, method: OneShotMethod, model: Classifier, original: bytes, unseen: ImageSet | None, bench: Bench
-    ) -> OneShotContext:
+    def run_ahead(self, method: Options, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> bytes:
+        assert isinstance(method, OneShotMethod)
+        bench = Bench(self.parts(seed, "validation", runtime), seed, "validation", cache, runtime)
+        model, _, context = self._start(method, bench)
+        try:
+            weights, seconds, history = self._unlearned(method, model, context, bench)
+        finally:
+            _check_pool_is_unchanged(bench)
+        content = torch.frombuffer(bytearray(weights), dtype=torch.uint8)
+        return context.final_checkpoint({"weights": content, "seconds": seconds, "history": history})
+
+    def _unlearned(
+        self, method: OneShotMethod, model: Classifier, context: OneShotContext, bench: Bench
+    ) -> tuple[bytes, float, History]:
+        """Return the weights as they would be exported, without hooks or wrappers, and the time that they took."""
+        if ahead := context.result:
+            return ahead["weights"].numpy().tobytes(), ahead["seconds"], ahead["history"]
+        forget, retain = bench.parts["forget"], bench.parts["retain"]
+        history = apply_method(method, model, forget, retain, context, self.partition.requests)
+        seconds = context.seconds
+        return self.as_exported(model.serialise()), seconds, history
+
+    def _halves(self, runtime: WorkerRuntime) -> list[ImageSet]:
+        """Return the validation images that a method may steer by, and those on which it is then judged."""
+        return [self.train(runtime)[rows] for rows in self.partition.halves(self.dataset.train.labels)]
+
+    def _start(self, method: OneShotMethod, bench: Bench) -> tuple[Classifier, bytes, OneShotContext]:
+        """Return a copy of the Original, its weights, and the run's context, whose clock is already running."""
         runtime, partition = bench.runtime, self.partition
+        model = self.reference_model(ORIGINAL, bench.seed, bench.cache, runtime)
+        before = model.serialise()
+        unseen = self._halves(runtime)[0] if "unseen" in method.data_needed() else None
         validation = self.train(runtime)[partition.judged_validation]
-        depends_on = original, self.key, bench.seed, runtime.device, torch.get_num_threads()
+        depends_on = hashlib.sha256(before).digest(), self.key, bench.seed, runtime.device, torch.get_num_threads()
+        branches = None
+        if later_options_of(type(method)) and runtime.distributed.size == 1:
+            key = *depends_on, type(method), beginning_of(method)
+            branches = Branches(runtime.cache.get("branches", runtime.speed, dict), key)
         # A user's method may change the weights and then call one of ours, so only ours may share cached work.
         shares = type(method) in built_in_methods(OneShotMethod).values() and partition.requests == 1
-        return OneShotContext(
+        context = OneShotContext(
             derive_seed(bench.seed, "method"),
             runtime,
             augment=self.augment,
@@ -137,7 +160,9 @@ class UnlearningScenario(Scenario):
             memo=runtime.cache.get("memo", depends_on, dict) if shares else None,
             whole_classes=partition.whole_classes,
             extras=Extras(unseen, self.factory.build_uninitialized, self._starting_model(), self.training_epochs),
+            branches=branches,
         )
+        return model, before, context
 
     def parts(self, seed: int, split: Split, runtime: WorkerRuntime) -> dict[str, ImageSet]:
         """Return the images on which a model is measured. In the search, `test` is the validation set."""
@@ -203,6 +228,13 @@ class UnlearningScenario(Scenario):
     def _logits(self, weights: bytes, parts: Mapping[str, ImageSet], runtime: WorkerRuntime) -> Logits:
         model = self.factory.restore(weights).to(runtime.device)
         return {part: predict(model, images) for part, images in parts.items()}
+
+
+def _check_pool_is_unchanged(bench: Bench) -> None:
+    forget = bench.parts["forget"]
+    if any(isinstance(one, Tensor) and one._version for one in (forget.pool, forget.pool_labels)):
+        bench.runtime.cache.slots.clear()
+        raise TypeError("unlearn wrote to the pool of images or labels, which other trials share. Use a copy.")
 
 
 def labels_of(parts: Mapping[str, ImageSet]) -> dict[str, Tensor]:

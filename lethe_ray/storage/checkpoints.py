@@ -19,6 +19,9 @@ class Checkpoints:
     def save(self, job: str, content: bytes) -> None:
         (self._folder / job).write(_LATEST, content)
 
+    def has(self, job: str) -> bool:
+        return (self._folder / job).exists(_LATEST)
+
     def load(self, job: str) -> bytes | None:
         """Return the newest intact checkpoint. Older releases wrote `checkpoint_<time>/`, which sorts before ours."""
         folder = self._folder / job

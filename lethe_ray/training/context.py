@@ -1,5 +1,6 @@
 """The training state of one job: its seed, clock, curves and checkpoints."""
 
+import copy
 import io
 import math
 import random
@@ -14,6 +15,8 @@ from torch import nn
 
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import FORMAT_VERSION, Curves
+from lethe_ray.training.branches import Branches, BranchPoint
+from lethe_ray.training.recipe import Recipe
 from lethe_ray.training.runtime import WorkerRuntime
 from lethe_ray.training.seeds import derive_seed
 from lethe_ray.training.speed import Accelerator
@@ -33,6 +36,7 @@ class Context:
         augment: bool = False,
         monitor: Callable[[], dict[str, float]] = dict,
         memo: dict[str, Any] | None = None,
+        branches: Branches | None = None,
     ) -> None:
         torch.optim.SGD([torch.zeros(1)])  # a process's first optimizer spends seconds on imports, which are not timed
         self.seed = seed
@@ -43,6 +47,10 @@ class Context:
         self.accelerator = Accelerator(self._runtime.speed, self.device)
         self._monitor = monitor
         self._memo = memo
+        self._branches = None if self._runtime.checkpoint else branches
+        self._shared_fit: tuple[Recipe, float] | None = None
+        self.result: dict[str, Any] | None = None
+        """What `final_checkpoint` was given, if the run goes on from that checkpoint."""
         self._epochs = 0
         self._earlier_seconds = 0.0
         self._stages: list[dict[str, Any]] = []
@@ -52,7 +60,7 @@ class Context:
         if saved and saved.get("format_version", 1) <= FORMAT_VERSION:
             self._stages, self.curves = saved["stages"], saved["curves"]
             self._epochs, self._earlier_seconds = saved["epochs"], saved["seconds"]
-            self._task_checkpoint = saved.get("settled")
+            self._task_checkpoint, self.result = saved.get("settled"), saved.get("result")
         _seed_everything(derive_seed(seed, "start"))
         self._stage = self._task_checkpoint[0] if self._task_checkpoint else -1
         self._started: float | None = self._now()
@@ -96,6 +104,17 @@ class Context:
         """
         _seed_everything(derive_seed(self.seed, self._stage, purpose))
 
+    def branch(self, recipe: Recipe, steps_per_epoch: int) -> None:
+        """Before a run's first `fit`, take over the epochs that an earlier trial shares with it, and their time."""
+        if self._branches is None or self._stages:
+            return
+        with self.paused():
+            self._shared_fit = recipe, self.seconds
+            if point := self._branches.find(recipe, steps_per_epoch):
+                self._stages, self.curves = [_snapshot(point.stage)], copy.deepcopy(point.curves)
+                self._epochs = point.stage["epochs"]
+                self._earlier_seconds += point.seconds
+
     def begin_stage(self, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> int:
         """Start the next `fit`, restore its state from the checkpoint, and return the number of finished epochs."""
         self._stage += 1
@@ -127,6 +146,9 @@ class Context:
             for name, value in (values | self._monitor()).items():
                 if math.isfinite(value):
                     self.curves.setdefault(name, []).append((self._epochs, float(f"{value:.6g}")))
+            if self._branches and self._shared_fit and self._stage == 0:
+                (recipe, began), stage = self._shared_fit, dict(self._stages[0])
+                self._branches.keep(BranchPoint(recipe, stage, copy.deepcopy(self.curves), self.seconds - began))
             self._runtime.on_epoch(self._epochs, self.curves, self._checkpoint)
 
     def save_task_checkpoint(self, state: dict[str, Any]) -> None:
@@ -141,9 +163,13 @@ class Context:
         with self.paused():
             return _copy(self._task_checkpoint[1], self.device) if self._task_checkpoint else None
 
-    def _checkpoint(self) -> bytes:
+    def final_checkpoint(self, result: dict[str, Any]) -> bytes:
+        """Return the checkpoint of a run that has trained to its end, with `result` in place of the stages."""
+        return self._checkpoint(stages=[], result=result)
+
+    def _checkpoint(self, **changes: Any) -> bytes:
         state = {"stages": self._stages, "curves": self.curves, "epochs": self._epochs, "seconds": self.seconds}
-        return _save(state | {"settled": self._task_checkpoint, "format_version": FORMAT_VERSION})
+        return _save(state | {"settled": self._task_checkpoint, "format_version": FORMAT_VERSION} | changes)
 
     def _now(self) -> float:
         if self.device.type == "cuda":

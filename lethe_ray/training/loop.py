@@ -74,6 +74,7 @@ def fit(
     batch_norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
     parameters = [one for group in optimizer.param_groups for one in group["params"]]
     distributed, accelerator, steps = context.distributed, context.accelerator, recipe.epochs * stream.steps
+    context.branch(recipe, stream.steps)
     with _scheduled(optimizer, recipe, steps) as set_learning_rates:
         for epoch in range(context.begin_stage(model, optimizer), recipe.epochs):
             generator = context.begin_epoch(epoch)

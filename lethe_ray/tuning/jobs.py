@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
-from lethe_ray.errors import CorruptFileError
+from lethe_ray.errors import CorruptFileError, Diverged
 from lethe_ray.lazy import nn
 from lethe_ray.methods.method_type import MethodType
 from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
 from lethe_ray.storage import digest
+from lethe_ray.storage.checkpoints import Checkpoints
 from lethe_ray.storage.records import SPLITS, AddedMetrics, Metrics, Phase, Precision, Record, SweepFolder, Value
 from lethe_ray.storage.references import ReferenceCache
 
@@ -213,6 +214,42 @@ class RunMethod(Job):
         trial = {"id": self.id, "trial": config.id, "number": config.number, "params": config.params}
         method = {"type": config.type.name, "code": config.type.code}
         return _record(self, self.phase, config.label, outcome, context, runtime).model_copy(update=trial | method)
+
+
+@dataclass(frozen=True)
+class RunAhead(Job):
+    """Trains a trial on a worker that would otherwise wait for a Retrain. `RunMethod` evaluates it later."""
+
+    config: TrialConfig
+
+    @property
+    def run_id(self) -> str:
+        return record_id(self.scenario, self.config.label, self.config.id, "search", self.seed)
+
+    @property
+    def id(self) -> str:
+        return digest([self.run_id, "ahead"])
+
+    @property
+    def title(self) -> str:
+        return f"training {self.config.label} #{self.config.number} ahead, search seed {self.seed}"
+
+    @property
+    def epochs(self) -> int:
+        return self.config.epochs
+
+    def workers(self, most: int) -> int:
+        return most if self.config.data_parallel else 1
+
+    def is_stored(self, context: JobContext) -> bool:
+        return Checkpoints(context.folder.checkpoints).has(self.run_id)
+
+    def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
+        options = self.config.type.load().parse(self.config.params)
+        with suppress(Diverged):  # the trial's own job diverges again, and records it
+            checkpoint = context.scenarios[self.scenario].run_ahead(options, self.seed, context.cache, runtime)
+            if runtime.distributed.is_main_process:
+                Checkpoints(context.folder.checkpoints).save(self.run_id, checkpoint)
 
 
 def _record(

@@ -40,6 +40,14 @@ class ReferenceScheduler:
         """Return whether methods can run."""
         return not (self.untrained(scenario, seed) or self._missing(scenario, phase, seed) or scenario in self.broken)
 
+    def lacks_only_retrains(self, scenario: str, seed: int) -> bool:
+        """Return whether methods could train already, while models that only their evaluation needs are untrained."""
+        untrained, starts = (
+            self.untrained(scenario, seed),
+            [one for one in self._references[scenario, seed] if one.is_start],
+        )
+        return bool(untrained and starts) and not any(one.is_start for one in untrained)
+
     def measured(self, scenario: str, phase: Phase, seed: int) -> dict[str, Metrics]:
         """Return the reference models' metrics, against which methods are evaluated. The seed must be ready."""
         ids = self._record_ids(scenario, phase, seed)

@@ -11,13 +11,15 @@ from lethe_ray.errors import counted, last_line
 from lethe_ray.scenarios.base import Outcome
 from lethe_ray.storage.records import Manifest, Metrics, Phase, Record, SweepFolder
 from lethe_ray.tuning.history import History
-from lethe_ray.tuning.jobs import AddMetrics, Job, JobContext, RunMethod, TrialConfig, record_id
+from lethe_ray.tuning.jobs import AddMetrics, Job, JobContext, RunAhead, RunMethod, TrialConfig, record_id
 from lethe_ray.tuning.method_search import MethodSearch
 from lethe_ray.tuning.queue import JobQueue
 from lethe_ray.tuning.reference_scheduler import ReferenceScheduler
 from lethe_ray.tuning.results import SweepResults
 
 logger = logging.getLogger(__name__)
+_TRIALS_AHEAD = 3
+"""How many trials of a search may train before it has a result. Every sampler draws at least these at random."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class JobScheduler(JobQueue):
     def _collect(self, job: Job, error: str | None) -> Record | None:
         if isinstance(job, AddMetrics):
             self._add_metrics(job, error)
+            return None
+        if isinstance(job, RunAhead):  # if it failed, the trial's own job starts afresh and records the error
             return None
         if not isinstance(job, RunMethod):
             self._references.finish(job, error)
@@ -111,7 +115,7 @@ class JobScheduler(JobQueue):
         return Backlog(len(references), runs, epochs + measurements + sum(references.values()))
 
     def _pending(self) -> Iterator[Job]:
-        """Yield the most urgent jobs first. The final seeds' reference models come last, to fill idle workers."""
+        """Yield the most urgent jobs first. The final seeds' references and trials run ahead fill idle workers."""
         yield from list(self._outdated.values())
         for unmeasured in self._references.unmeasured("search"):
             yield from self._references.jobs(*unmeasured)
@@ -119,6 +123,19 @@ class JobScheduler(JobQueue):
             yield from self._final_jobs(search) if search.settled else self._search_jobs(search)
         for unmeasured in self._references.unmeasured("final"):
             yield from self._references.jobs(*unmeasured)
+        for search in sorted(self._live_searches(), key=lambda search: len(search.configs)):
+            yield from self._jobs_ahead(search)
+
+    def _jobs_ahead(self, search: MethodSearch) -> Iterator[Job]:
+        """Yield the first trials on the first search seed, if the Original is trained and a Retrain is not."""
+        seed = self.manifest.seeds["search"][0]
+        if self._references.lacks_only_retrains(search.scenario, seed):
+            for config in list(search.open.values()):
+                job = RunAhead(search.scenario, seed, config)
+                if seed in search.missing_seeds(config, "search") and not self._checkpoints.has(job.run_id):
+                    yield job
+            while search.unproposed and len(search.configs) < _TRIALS_AHEAD and (proposed := search.propose()):
+                yield RunAhead(search.scenario, seed, proposed)
 
     def _search_jobs(self, search: MethodSearch) -> Iterator[Job]:
         seeds = self.manifest.seeds["search"]
@@ -149,6 +166,8 @@ class JobScheduler(JobQueue):
         """Return the seed's remaining reference jobs, and then the method's run unless it must wait for them."""
         reference_jobs = self._references.jobs(search.scenario, phase, seed)
         if not self._references.is_ready(search.scenario, phase, seed) or self._share_run(search, config, phase, seed):
+            return reference_jobs
+        if phase == "search" and RunAhead(search.scenario, seed, config).id in self._running:
             return reference_jobs
         measured = self._references.measured(search.scenario, phase, seed)
         seeds = self.manifest.seeds

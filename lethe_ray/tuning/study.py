@@ -1,5 +1,6 @@
 """One Optuna study, kept in memory only: it is rebuilt from the records at every start."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from optuna.trial import TrialState
 from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Limit, Objectives, Status, Value, as_scalar
+from lethe_ray.tuning.grid import GridOrder
 
 _REPEATS_BEFORE_LISTING = 10
 _REPEATS_BEFORE_GIVING_UP = 1000
@@ -27,7 +29,9 @@ class Study:
         self._space = space
         self._objectives = objectives
         self._require = require
-        self._is_grid = sampler == "grid"
+        self._is_grid, self._budget = sampler == "grid", budget
+        self._grid_order: GridOrder | None = None
+        self._running: dict[str, Point] = {}
         self._grid = iter(space.grid() if space.size <= MAX_GRID else ())
         self._distributions = {name: _distribution(dimension) for name, dimension in space.searched.items()}
         self._asked: dict[str, optuna.Trial | None] = {}
@@ -41,8 +45,14 @@ class Study:
         default = self._space.default_point()
         if default is not None and digest(default) not in self._asked:
             return self.add(default)
+        unasked = (point for point in self._grid if digest(point) not in self._asked)
+        if self._is_grid:
+            if self._grid_order is None:
+                self._grid_order = GridOrder(self._space, itertools.islice(unasked, self._budget - len(self._asked)))
+            found = self._grid_order.take(self._running.values())
+            return None if found is None else self.add(found)
         listable = self._space.size <= MAX_GRID
-        for _ in range(0 if self._is_grid else _REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
+        for _ in range(_REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
             trial = self.optuna.ask(self._distributions)
             point: Point = {
                 name: _from_optuna(self._space.searched[name], value) for name, value in trial.params.items()
@@ -51,7 +61,7 @@ class Study:
                 self._asked[digest(point)] = trial
                 return point
             self.optuna.tell(trial, state=TrialState.FAIL)
-        return next((self.add(point) for point in self._grid if digest(point) not in self._asked), None)
+        return next(map(self.add, unasked), None)
 
     def add(self, point: Point) -> Point:
         """Register a point that the sampler did not choose, such as one from an earlier start."""
@@ -62,11 +72,12 @@ class Study:
             if isinstance(self.optuna.sampler, NSGAIISampler):
                 # Without a generation, NSGA-II would not breed from this trial.
                 self.optuna.sampler.get_trial_generation(self.optuna, self.optuna.get_trials(deepcopy=False)[-1])
-        self._asked[digest(point)] = trial
+        self._asked[digest(point)], self._running[digest(point)] = trial, point
         return point
 
     def tell(self, point: Point, status: Status, metrics: Mapping[str, float]) -> None:
         trial = self._asked[digest(point)]
+        self._running.pop(digest(point), None)
         if trial is None:
             return
         if status == "failed":

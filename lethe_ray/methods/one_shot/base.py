@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal
 from lethe_ray.errors import BadValue
 from lethe_ray.lazy import F, Tensor, torch
 from lethe_ray.methods.lazy import Classifier, ImageBatch, ImageLoss, ImageSet, OneShotContext, cross_entropy
-from lethe_ray.options import MethodOptions
+from lethe_ray.options import MethodOptions, Options
+from lethe_ray.storage import digest
 
 OrderName = Literal["mixed", "forget_first"]
 """SalUn's code mixes the two sets on CIFAR-100 and Tiny-ImageNet, and has forget first on CIFAR-10 and SVHN."""
@@ -31,6 +32,11 @@ class OneShotMethod(MethodOptions):
 
     suits: ClassVar[Sequence[RequestKind]] = "images", "classes"
     """The requests that it was made for: single images, whole classes or both. A sweep warns about others."""
+    later_options: ClassVar[Sequence[str]] = ()
+    """The options that reach its first fit only through that fit's recipe, if at all, with its length first.
+
+    Trials that differ only in these share the epochs that they have in common. A subclass must declare them again.
+    """
 
     def data_needed(self) -> Sequence[DataName]:
         """Return what it uses with these options. A scenario that lacks any of it refuses the method.
@@ -63,6 +69,16 @@ class OneShotMethod(MethodOptions):
             Exception: The options cannot work on this model. The sweep reports any exception as bad input.
         """
         return None
+
+
+def later_options_of(method: type) -> Sequence[str]:
+    """Return a class's own `later_options`. Inherited ones may not hold, since a subclass can change the training."""
+    return tuple(vars(method).get("later_options", ()))
+
+
+def beginning_of(method: Options) -> str:
+    """Return a digest of the options that decide the first fit, apart from its recipe."""
+    return digest(method.model_dump(exclude=set(later_options_of(type(method)))))
 
 
 def in_order(order: OrderName, forget: ImageSet, retain: ImageSet) -> Sequence[ImageSet]:

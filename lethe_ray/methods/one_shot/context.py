@@ -8,6 +8,7 @@ import torch
 
 from lethe_ray.data.images import ImageSet
 from lethe_ray.models.classifier import Classifier
+from lethe_ray.training.branches import Branches
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import accuracy
 from lethe_ray.training.runtime import WorkerRuntime
@@ -43,8 +44,9 @@ class OneShotContext(Context):
         memo: dict[str, Any] | None = None,
         whole_classes: bool = False,
         extras: Extras | None = None,
+        branches: Branches | None = None,
     ) -> None:
-        super().__init__(seed, runtime, augment=augment, monitor=monitor, memo=memo)
+        super().__init__(seed, runtime, augment=augment, monitor=monitor, memo=memo, branches=branches)
         self.whole_classes = whole_classes
         self._unseen = unseen
         self._extras = extras or Extras()

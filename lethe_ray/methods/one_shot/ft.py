@@ -11,6 +11,7 @@ from lethe_ray.training.recipe import Recipe
 
 class FineTune(OneShotMethod, Recipe):
     data_parallel = True
+    later_options = ("epochs",)
     default_search = FINE_TUNING
 
     def data_needed(self) -> Sequence[DataName]:

@@ -15,6 +15,7 @@ from lethe_ray.training.recipe import Recipe
 
 class GradientAscent(OneShotMethod, Recipe):
     data_parallel = True
+    later_options = ("epochs",)
     default_search = {"batch_size": 64, "lr": log_range(1e-4, 1e-2)}
 
     lr: Positive = 1e-6

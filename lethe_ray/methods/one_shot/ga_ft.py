@@ -24,6 +24,7 @@ from lethe_ray.training.recipe import OptimizerName, Recipe
 
 class AscentThenFineTune(OneShotMethod, Recipe):
     data_parallel = True
+    later_options = "ga_epochs", "epochs", "lr", "optimizer"
     default_search = FINE_TUNING | {"ga_optimizer": "sgd", "ga_lr": log_range(1e-4, 3e-2)}
 
     ga_epochs: Whole = 2

@@ -29,6 +29,7 @@ from lethe_ray.training.recipe import OptimizerName, Recipe
 
 class LetheViT(OneShotMethod, Recipe):
     data_parallel = True
+    later_options = "cl_epochs", "epochs", "lr", "optimizer"
     default_search = FINE_TUNING | {
         "cl_optimizer": "sgd",
         "cl_lr": log_range(1e-4, 3e-2),

@@ -50,10 +50,10 @@ class OneShot(UnlearningScenario):
         self.key = digest([self._inputs(ORIGINAL, seed=0), dataset.test_key, request, *among, *sequence])
 
     def references(self, seed: int) -> list[Reference]:
-        one_forget_set = self.partition.fixed is not None
+        epochs, one_forget_set = self.training.epochs, self.partition.fixed is not None
         return [
-            Reference(name, self._key(name, seed), self.training.epochs, shared=name == ORIGINAL or one_forget_set)
-            for name in (ORIGINAL, RETRAIN, RETRAIN_AGAIN)
+            Reference(ORIGINAL, self._key(ORIGINAL, seed), epochs, shared=True, is_start=True),
+            *(Reference(name, self._key(name, seed), epochs, one_forget_set) for name in (RETRAIN, RETRAIN_AGAIN)),
         ]
 
     def train_reference(self, name: str, seed: int, cache: ReferenceCache, runtime: WorkerRuntime) -> None:
