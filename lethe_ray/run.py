@@ -7,10 +7,9 @@ from lethe_ray.config.plan import Plan, Prepared
 from lethe_ray.errors import CorruptFileError, SweepError, one_line
 from lethe_ray.executors import Executor
 from lethe_ray.report.console import make_console
-from lethe_ray.report.preview import preview
+from lethe_ray.report.preview import preview, tensorboard_command
 from lethe_ray.report.progress import Progress
 from lethe_ray.report.publish import Publisher
-from lethe_ray.report.terminal import print_summary, tensorboard_command
 from lethe_ray.storage.lease import Lease
 from lethe_ray.tuning.export import Exports
 from lethe_ray.tuning.scheduler import JobScheduler
@@ -38,6 +37,8 @@ def run_plan(
                 _run_jobs(session.scheduler, executor, lease, quiet=quiet)
             exports = session.export()
             if not quiet:
+                from lethe_ray.report.terminal import print_summary  # imports pandas, which no job should wait for
+
                 print_summary(make_console(), session.scheduler.results, plan.folder)
             return session, exports
     except (OSError, CorruptFileError) as error:

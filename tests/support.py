@@ -106,7 +106,10 @@ class _Stopped(BaseException):
 
 
 class _Overlapping:
-    """Takes several jobs before it finishes the first, as a cluster does, but in a fixed order."""
+    """Takes several jobs before it finishes the first, as a cluster does, but in a fixed order.
+
+    Each job gets a new worker, so 0 slots run one job at a time with nothing kept between them.
+    """
 
     def __init__(self, slots):
         self._slots = slots
@@ -114,7 +117,7 @@ class _Overlapping:
     def run(self, queue, lease):
         taken = []
         while not queue.done:
-            while len(taken) < self._slots and (job := queue.take()):
+            while len(taken) < max(1, self._slots) and (job := queue.take()):
                 taken.append(job)
             queue.finish(job := taken.pop(0), execute(job, queue))
 

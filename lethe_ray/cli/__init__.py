@@ -1,6 +1,8 @@
 """The `lethe-ray` command: its flags, its help and its exit statuses."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -10,11 +12,14 @@ from lethe_ray.cli import commands
 from lethe_ray.cli.exact_flags import add_add_flags, add_fit_flags
 from lethe_ray.cli.unlearn_flags import add_unlearn_flags
 from lethe_ray.errors import InputError, SweepError
+from lethe_ray.lazy import collect_garbage_rarely
 from lethe_ray.report.console import logging_to, make_console
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    collect_garbage_rarely()
+    atexit.register(gc.freeze)  # or Python would spend a second at the end on collecting torch's objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -90,12 +90,12 @@ class Worker:
         self._tested.add(job.scenario)
 
     def _on_epoch(self, job: Job, on_progress: OnProgress, distributed: DistributedContext) -> Callable[..., None]:
-        """Return the hook that checkpoints and reports. It skips short epochs, unless Ray Train needs them in step."""
+        """Return the hook that checkpoints and reports. It skips short epochs."""
         due = time.monotonic() + _SAVE_EVERY_SECONDS
 
         def on_epoch(epochs: int, curves: Curves, checkpoint: Callable[[], bytes]) -> None:
             nonlocal due
-            if (began := time.monotonic()) >= due or self.resource_plan.runner == "train":
+            if (began := time.monotonic()) >= due:
                 if distributed.is_main_process:
                     self._checkpoints.save(job.id, checkpoint())
                 due = began + max(_SAVE_EVERY_SECONDS, (time.monotonic() - began) / _SAVE_SHARE)

@@ -1,9 +1,14 @@
 """Describes a sweep's plan. The text is logged before the sweep starts, and by `--dry-run`."""
 
+import shlex
+import shutil
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from lethe_ray.errors import counted
 from lethe_ray.storage import display_path
+from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.session import Session
 
 
@@ -15,6 +20,13 @@ def preview(session: Session) -> list[str]:
             "method, code or options. They stay in records/, and are left out of the search and the tables."
         )
     return lines
+
+
+def tensorboard_command(folder: SweepFolder) -> str:
+    beside = Path(sys.executable).with_name("tensorboard")
+    needs_path = beside.exists() and shutil.which("tensorboard") != str(beside)
+    program = display_path(str(beside)) if needs_path else "tensorboard"
+    return shlex.join([program, "--logdir", display_path(folder.tensorboard.location)])
 
 
 def _describe(session: Session) -> list[str]:

@@ -1,15 +1,11 @@
 """Prints a sweep's summary in the terminal."""
 
-import shlex
-import shutil
-import sys
-from pathlib import Path
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lethe_ray.report.preview import tensorboard_command
 from lethe_ray.report.tables import SummaryRow, shown_metrics, summary_rows
 from lethe_ray.report.verdict import basis, verdict
 from lethe_ray.storage import display_path
@@ -50,10 +46,3 @@ def _fitted_table(console: Console, rows: list[SummaryRow], manifest: Manifest) 
         if table.width <= console.width or not console.is_terminal:
             break
     return table
-
-
-def tensorboard_command(folder: SweepFolder) -> str:
-    beside = Path(sys.executable).with_name("tensorboard")
-    needs_path = beside.exists() and shutil.which("tensorboard") != str(beside)
-    program = display_path(str(beside)) if needs_path else "tensorboard"
-    return shlex.join([program, "--logdir", display_path(folder.tensorboard.location)])

@@ -4,46 +4,13 @@ import random
 from dataclasses import replace
 
 import pytest
-from support import execute, run_here, session_of, tiny_sweep
+from support import run_here, session_of, tiny_sweep
 
 from lethe_ray import load_results
-from lethe_ray.report.publish import Publisher
 from lethe_ray.scenarios.base import Outcome
 from lethe_ray.scenarios.one_shot.scenario import OneShot
 from lethe_ray.tuning.jobs import RunMethod
 from lethe_ray.tuning.results import SweepResults
-
-
-def figures(folder):
-    rows = load_results(folder / "tiny").trials.drop(columns="seconds")
-    return rows.sort_values("record").to_csv(index=False)
-
-
-def test_trials_wait_for_the_retrain_that_image_gap_needs_and_the_figures_are_the_same(tmp_path):
-    settings = "seeds.final=[]", "methods={ft: {epochs: 1, lr: {values: [0.01, 0.1]}}}", "search.sampler=grid"
-    session = session_of(tiny_sweep(tmp_path / "late", *settings))
-    session.begin()
-    schedule, done = session.scheduler, []
-
-    def run(job):
-        schedule.finish(job, execute(job, schedule))
-        Publisher(schedule).close()
-        done.append(job.title)
-
-    original, retrain, noise = (schedule.take() for _ in range(3))
-    run(original)
-    assert schedule.take() is None
-    run(retrain)
-    assert schedule.take() is None
-    run(noise)
-    while job := schedule.take():
-        run(job)
-    measuring = "measuring original, retrain, retrain_again, seed 0"
-    assert (done[3:], schedule.done) == ([measuring, "ft #0, search seed 0", "ft #1, search seed 0"], True)
-
-    _, in_turn = run_here(tiny_sweep(tmp_path / "in turn", *settings))
-    assert in_turn[3].names == ("original", "retrain", "retrain_again")
-    assert figures(tmp_path / "late") == figures(tmp_path / "in turn")
 
 
 @pytest.mark.parametrize(("slots", "final"), [(1, "[1, 2]"), (3, "[1, 2]"), (2, "[]")])

@@ -32,7 +32,7 @@ class Capacity:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.max_workers = resource_plan.max_workers(nodes())
-        self._resource_plan, self._nodes, self._elastic, self._clock = resource_plan, nodes, elastic, clock
+        self._resource_plan, self._nodes, self.elastic, self._clock = resource_plan, nodes, elastic, clock
         self._reporter = WaitReporter(reasons, clock)
         self._refresh_at = self._growing_until = 0.0
         self._last_work = clock()
@@ -45,7 +45,7 @@ class Capacity:
 
         While it grows, as many wait as run. More would be proposed before the sampler has seen the others' results.
         """
-        ahead = max(1, self.max_workers * (self._clock() < self._growing_until)) if self._elastic else 0
+        ahead = max(1, self.max_workers * (self._clock() < self._growing_until)) if self.elastic else 0
         return not self._workers or sum(self._workers.values()) < self.max_workers + ahead
 
     def issued(self, job: str, workers: int) -> None:
@@ -72,7 +72,7 @@ class Capacity:
             self.max_workers, self._last_work = max_workers, now
         if self._begun or not self._workers:
             self._last_work = now
-        if not self._elastic:
+        if not self.elastic:
             return
         workers = min(self._workers.values(), default=0)
         if not self._begun and (workers > max_workers or now - self._last_work >= _STARTING_SECONDS):

@@ -16,14 +16,21 @@ from lethe_ray.executors.ray import compat
 from lethe_ray.executors.ray.address import unreachable
 from lethe_ray.executors.ray.autoscaler import autoscaler_reasons
 from lethe_ray.executors.ray.capacity import WaitReporter
-from lethe_ray.executors.ray.worker_report import OUR_CONNECTION
 from lethe_ray.executors.resources import Node, ResourcePlan
 
 _POLL_SECONDS = 2
 _FOR_WORKERS = {
-    # Train collects reports at each of these checks, which by default holds up every epoch for as much as 2 s.
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     "RAY_TRAIN_V2_ENABLED": "1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # it is a process for each group, and we retry a lost job ourselves
+    # The C library keeps up to 1 GiB of freed memory. Otherwise each step's tensors would come as fresh pages.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+_FOR_PRIVATE_RAY = {
+    "RAY_worker_niceness": "0",
+    "RAY_prestart_worker_first_driver": "0",  # Tune's actors have an environment of their own, and cannot use these
+    "RAY_enable_worker_prestart": "0",
 }
 _FOR_DRIVER = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -75,7 +82,8 @@ def connected(address: str | None) -> Iterator[Cluster]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address is None:
-                stack.enter_context(compat.environment({OUR_CONNECTION: "1", "RAY_worker_niceness": "0"}))
+                stack.enter_context(compat.environment(_FOR_PRIVATE_RAY | {compat.OUR_CONNECTION: "1"}))
+                stack.enter_context(compat.without_autoscaler())
                 stack.enter_context(compat.on_loopback())
                 stack.enter_context(on_one_machine())
                 ray.init(address="local", include_dashboard=False, num_gpus=int(Node.here().gpus))
@@ -86,7 +94,10 @@ def connected(address: str | None) -> Iterator[Cluster]:
 
 def _join(address: str) -> None:
     """Join a cluster, and send it this package, so that a node with another release cannot mix its results in."""
-    environment = {"env_vars": _FOR_WORKERS | {OUR_CONNECTION: "1"}, "py_modules": [str(Path(__file__).parents[2])]}
+    environment = {
+        "env_vars": _FOR_WORKERS | {compat.OUR_CONNECTION: "1"},
+        "py_modules": [str(Path(__file__).parents[2])],
+    }
     try:
         with compat.one_connection_attempt():
             ray.init(address=address, runtime_env=environment)

@@ -14,6 +14,8 @@ from ray.autoscaler.v2.utils import is_autoscaler_v2
 
 _TIMEOUT_SECONDS = 5
 MEMORY_KILL = "running low on memory"
+OUR_CONNECTION = "LETHE_RAY_CONNECTED"
+"""An environment variable that tells a job that the connection to Ray ends with the sweep."""
 
 
 @contextmanager
@@ -54,18 +56,30 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
+def without_autoscaler() -> AbstractContextManager[None]:
+    """Start Ray without the autoscaler's process, which one machine does not need. `ray.init` has no setting for it."""
+    return _replaced(node.Node, "start_monitor", lambda _: None)
+
+
 def one_connection_attempt() -> AbstractContextManager[None]:
     """Stop Ray from retrying a dead head for 15 minutes. Its setting is read on import, and local starts need it."""
     return _replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1)
 
 
-def fit_without_cleaner(trainer: Any) -> None:
-    """Fit without Train's placement-group cleaner, which adds 12 s to each job if there is no dashboard."""
-    from ray.train.v2._internal.execution.callback import ControllerCallback
-    from ray.train.v2.api import data_parallel_trainer
+def fit_lean(trainer: Any) -> None:
+    """Fit without Train's helpers for Ray Data and for cleaning up, each of which is a process that takes seconds.
 
-    with _replaced(data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback):
-        trainer.fit()
+    The cleaner stays if the connection is the user's. With our own, the placement groups end with it.
+    """
+    unused = {"DatasetsCallback"} | ({"PlacementGroupCleanerCallback"} if OUR_CONNECTION in os.environ else set())
+    callbacks = [one for one in trainer._create_default_callbacks() if type(one).__name__ not in unused]
+    trainer._create_default_callbacks = lambda: callbacks
+    trainer.fit()
+
+
+def keep_idle_actors(tune_controller: Any, resources: Any, count: int) -> None:
+    """Let Tune keep this many actors that have no trial. It would keep one, and the others would import torch anew."""
+    tune_controller._actor_cache.increase_max(resources, count)
 
 
 class DriverOnly:

@@ -1,40 +1,37 @@
-"""The two ways in which a Tune trial runs a job: in its own reused actor, or in Ray Train workers."""
+"""Runs jobs in a Ray process: a reused Tune actor, or a Ray Train worker. Only running one imports torch."""
+
+from __future__ import annotations
 
 import logging
-import os
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from logging.handlers import BufferingHandler
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import psutil
 import ray
-import torch
-import torch.distributed as dist
-from ray import cloudpickle, tune
+from ray import tune
 
 from lethe_ray.errors import SelfTestError, StorageError
 from lethe_ray.executors.ray.storage_access import StorageAccess
 from lethe_ray.executors.ray.worker_report import WorkerReport
 from lethe_ray.executors.resources import ResourcePlan
-from lethe_ray.executors.worker import Worker
+from lethe_ray.lazy import collect_garbage_rarely
 from lethe_ray.storage.records import Curves
-from lethe_ray.storage.s3 import outage_seconds
-from lethe_ray.training.distributed import DistributedContext
-from lethe_ray.tuning.jobs import Job, JobContext
 
-_PEER_SECONDS = 1800
+if TYPE_CHECKING:
+    from lethe_ray.executors.worker import Worker
+    from lethe_ray.training.distributed import DistributedContext
+    from lethe_ray.tuning.jobs import Job, JobContext
+
 Report = Callable[[WorkerReport], None]
 
 
 @dataclass
 class Runner:
-    """Runs jobs on the worker's side. Each actor unpickles one copy and keeps it, so its `Worker` is reused."""
+    """Runs jobs on the worker's side. Each process unpickles one copy and keeps it, so its `Worker` is reused."""
 
-    context: "ray.ObjectRef[JobContext]"
+    context: ray.ObjectRef[JobContext]
     resource_plan: ResourcePlan
     storage: StorageAccess
 
@@ -42,26 +39,29 @@ class Runner:
         def report(content: WorkerReport) -> None:
             tune.report({"report": content})
 
-        report(self._run(job, DistributedContext(), report))
+        report(self.run(job, None, report))
 
-    def for_train(self, job: Job) -> Callable[[], None]:
-        from lethe_ray.executors.ray.train import TrainJob
+    def join_group(self, rank: int, size: int) -> DistributedContext:
+        """Connect a Ray Train worker to the others of its group."""
+        collect_garbage_rarely()
+        from lethe_ray.executors.ray.process_group import join_process_group
+        from lethe_ray.training.distributed import DistributedContext
 
-        work = cloudpickle.dumps(partial(self._in_train_worker, job))
-        return TrainJob(work, job.workers(self.resource_plan.workers), self.resource_plan.bundle)
+        distributed = DistributedContext(rank, size)
+        if size > 1:
+            self.storage.set_variables()  # the time for which workers wait for each other depends on them
+            join_process_group(distributed, whole_gpus=self.resource_plan.gpus == 1)
+        return distributed
 
     @cached_property
     def _worker(self) -> Worker:
         """The process's worker. Those on one machine share the pixels, with the driver or in Ray's object store."""
+        collect_garbage_rarely()
+        from lethe_ray.executors.worker import Worker
+
         return Worker(ray.get(self.context), self.resource_plan)
 
-    def _in_train_worker(self, job: Job, rank: int, report: Report) -> WorkerReport:
-        distributed = DistributedContext(rank, job.workers(self.resource_plan.workers))
-        if distributed.size > 1:
-            _join_process_group(distributed, whole_gpus=self.resource_plan.gpus == 1 and torch.cuda.is_available())
-        return self._run(job, distributed, report)
-
-    def _run(self, job: Job, distributed: DistributedContext, report: Report) -> WorkerReport:
+    def run(self, job: Job, distributed: DistributedContext | None, report: Report) -> WorkerReport:
         """Run a job, and return its last report. Each report carries the log messages since the one before."""
         log = BufferingHandler(capacity=1000)
 
@@ -80,25 +80,3 @@ class Runner:
             return with_messages(fatal=error)
         finally:
             logging.getLogger("lethe_ray").removeHandler(log)
-
-
-def _join_process_group(distributed: DistributedContext, *, whole_gpus: bool) -> None:
-    """Join the group on Ray's network interface. NCCL refuses two workers on one GPU, so fractional GPUs use gloo."""
-    from ray.train.collective import broadcast_from_rank_zero  # an actor never needs Ray Train
-
-    host = ray.util.get_node_ip_address()
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(address.address == host for address in addresses):
-            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-                os.environ.setdefault(variable, name)
-    tcp_store = vars(dist)["TCPStore"]  # public, but torch's annotations omit it
-    timeout = timedelta(seconds=_PEER_SECONDS + outage_seconds())
-    if distributed.is_main_process:
-        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        host, port = broadcast_from_rank_zero((host, listener.getsockname()[1]))
-        store = tcp_store(host, port, distributed.size, True, timeout, master_listen_fd=listener.detach())
-    else:
-        rendezvous: Any = broadcast_from_rank_zero(None)
-        store = tcp_store(rendezvous[0], rendezvous[1], distributed.size, False, timeout)
-    backend = "nccl" if whole_gpus else "gloo"
-    dist.init_process_group(backend, store=store, rank=distributed.rank, world_size=distributed.size, timeout=timeout)

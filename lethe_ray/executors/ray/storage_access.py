@@ -28,7 +28,7 @@ class StorageAccess:
 
     def enter(self) -> None:
         """Check the storage before a job, since this node may be new or another driver may have taken over."""
-        self._set_variables()
+        self.set_variables()
         if not self.claim.holds():
             raise StorageError(self._other_folder())
 
@@ -59,7 +59,7 @@ class StorageAccess:
             except ray.exceptions.RayError:
                 continue  # the node is gone
 
-    def _set_variables(self) -> None:
+    def set_variables(self) -> None:
         """Apply the driver's variables. The node's own take precedence, as it may know the server by another name."""
         own_endpoint = any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
         for name, value in self.variables.items():
@@ -70,7 +70,7 @@ class StorageAccess:
 def _problem(access: StorageAccess) -> str | None:
     folder = access.claim.folder.without_retries
     try:
-        access._set_variables()
+        access.set_variables()
         if not folder.is_local:
             folder.check_usable()
         if not access.claim.holds():

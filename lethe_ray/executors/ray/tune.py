@@ -5,22 +5,22 @@ sweep. So Tune gets its jobs from our own searcher, and its state is thrown away
 """
 
 import logging
-import operator
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ray
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
-from ray.util.placement_group import PlacementGroup
 from ray.widgets.util import in_notebook
 
 from lethe_ray.executors.ray import compat
 from lethe_ray.executors.ray.capacity import Capacity
+from lethe_ray.executors.ray.dispatcher import Order
 from lethe_ray.executors.ray.runner import Runner
 from lethe_ray.executors.ray.storage_access import StorageAccess
 from lethe_ray.executors.ray.worker_report import WorkerReport
@@ -40,18 +40,13 @@ class _DriverState(compat.DriverOnly):
     resource_plan: ResourcePlan
     capacity: Capacity
     lease: Lease
-    runner: Runner
-    groups: dict[str, str] = field(default_factory=dict)
-    """Ray Train's placement group for each job. We remove it, because it would outlive a killed controller."""
+    dispatcher: Any
+    """The handle of the actor that hands jobs to Ray Train, or `None` if Tune's own actors run them."""
     logged: set[tuple[int, str]] = field(default_factory=set)
     jobs: list[Job] = field(default_factory=list)
 
     def job_of(self, trial: Trial) -> Job:
         return self.jobs[int(trial.config["number"])]
-
-    def release(self, job: str) -> None:
-        if group := self.groups.pop(job, None):
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))
 
 
 class _JobSearcher(Searcher):
@@ -67,10 +62,10 @@ class _JobSearcher(Searcher):
             return Searcher.FINISHED
         if (job := state.queue.take()) is None:
             return None
-        state.capacity.issued(job.id, job.workers(state.resource_plan.workers))
+        number, workers = len(state.jobs), job.workers(state.resource_plan.workers)
+        state.capacity.issued(job.id, workers)
         state.jobs.append(job)
-        payload = job if state.resource_plan.runner == "actor" else state.runner.for_train(job)
-        return {"number": len(state.jobs) - 1, "job": payload}
+        return {"number": number, "job": Order(number, cloudpickle.dumps(job), workers) if state.dispatcher else job}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """Do nothing. `_Listener` updates the queue, because only a callback is given the cause of a crash."""
@@ -80,7 +75,7 @@ class _JobSearcher(Searcher):
 
 
 class _SparesStartingActors(FIFOScheduler):
-    """A trial scheduler that chooses which pending trial gets an actor that has become free.
+    """A trial scheduler that keeps idle actors, and chooses which pending trial gets one that has become free.
 
     Tune would give it to the oldest, and kill the actor that is starting for that one. With jobs shorter than an
     actor's start, no second actor would ever come up.
@@ -89,9 +84,14 @@ class _SparesStartingActors(FIFOScheduler):
     def __init__(self, state: _DriverState) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._state = state
+        self._kept = 0
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         live: list[Trial] = sorted(compat.live_trials(tune_controller), key=lambda trial: trial.config["number"])
+        # On a cluster, an idle actor that holds a core would keep its node from being released.
+        if len(live) > self._kept and (self._state.dispatcher or not self._state.capacity.elastic):
+            compat.keep_idle_actors(tune_controller, live[0].placement_group_factory, len(live) - self._kept)
+            self._kept = len(live)
         pending = [trial for trial in live if trial.status == Trial.PENDING]
         starting = self._state.capacity.max_workers - sum(trial.status == Trial.RUNNING for trial in live) - 1
         return pending[max(0, min(starting, len(pending) - 1))] if pending else None
@@ -123,8 +123,7 @@ class _Listener(tune.Callback):
                 logger.log(*message)
         if report.fatal:
             raise report.fatal
-        if report.group:
-            state.groups[job.id] = report.group
+        if report.begun:
             self._begun(job)
         if report.curves is not None:
             state.queue.running(job, report.epochs, report.curves)
@@ -134,6 +133,8 @@ class _Listener(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         cause = str(trial.get_error() or "the worker died")
+        if self._state.dispatcher:
+            self._state.dispatcher.cancel.remote(trial.config["number"])
         self._state.queue.lost(self._ended(trial), cause, out_of_memory=compat.was_killed_for_memory(cause))
 
     def _begun(self, job: Job) -> None:
@@ -143,7 +144,6 @@ class _Listener(tune.Callback):
     def _ended(self, trial: Trial) -> Job:
         job = self._state.job_of(trial)
         self._state.capacity.ended(job.id)
-        self._state.release(job.id)
         return job
 
 
@@ -152,33 +152,40 @@ def run_experiment(queue: JobQueue, resource_plan: ResourcePlan, capacity: Capac
     # Tune would end by warning, for each trial, that it lacks the result files which we have turned off.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     runner = Runner(ray.put(queue.context), resource_plan, StorageAccess.of(lease.claim))
-    state = _DriverState(queue, resource_plan, capacity, lease, runner)
-    in_actor = resource_plan.runner == "actor"
-    resources = tune.PlacementGroupFactory([resource_plan.bundle if in_actor else _beside_driver()])
-    run: Callable[[Any], None] = runner.in_actor if in_actor else operator.call
-    tune_config = tune.TuneConfig(
-        search_alg=_JobSearcher(state),
-        scheduler=_SparesStartingActors(state) if in_actor else None,
-        num_samples=-1,
-        reuse_actors=in_actor,  # an actor reused around Train can leave its worker behind and hang the sweep
-        trial_dirname_creator=lambda trial: trial.trial_id,
-    )
+    with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
+        if resource_plan.runner == "actor":
+            _tune(
+                _DriverState(queue, resource_plan, capacity, lease, None),
+                runner.in_actor,
+                resource_plan.bundle,
+                scratch,
+            )
+        else:
+            from lethe_ray.executors.ray.train import dispatching, relay  # an actor never needs Ray Train
 
+            with dispatching(runner, scratch) as dispatcher:
+                state = _DriverState(queue, resource_plan, capacity, lease, dispatcher)
+                _tune(state, partial(relay, dispatcher), _beside_driver(), scratch)
+    if not queue.done:
+        raise KeyboardInterrupt  # Tune catches Ctrl-C, stops its trials and returns
+
+
+def _tune(state: _DriverState, run: Callable[[Any], None], bundle: dict[str, float], scratch: str) -> None:
     def job(config: dict[str, Any]) -> None:
         run(config["job"])
 
-    with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
-        run_config = tune.RunConfig(name="sweep", storage_path=scratch, callbacks=[_Listener(state)], verbose=0)
-        if in_notebook():
-            run_config.progress_reporter = _Silent()
-        tuner = tune.Tuner(tune.with_resources(job, resources), tune_config=tune_config, run_config=run_config)
-        try:
-            compat.fit_unwrapped(tuner)
-        finally:
-            for job_id in list(state.groups):
-                state.release(job_id)
-    if not queue.done:
-        raise KeyboardInterrupt  # Tune catches Ctrl-C, stops its trials and returns
+    tune_config = tune.TuneConfig(
+        search_alg=_JobSearcher(state),
+        scheduler=_SparesStartingActors(state),
+        num_samples=-1,
+        reuse_actors=True,
+        trial_dirname_creator=lambda trial: trial.trial_id,
+    )
+    run_config = tune.RunConfig(name="sweep", storage_path=scratch, callbacks=[_Listener(state)], verbose=0)
+    if in_notebook():
+        run_config.progress_reporter = _Silent()
+    trainable = tune.with_resources(job, tune.PlacementGroupFactory([bundle]))
+    compat.fit_unwrapped(tune.Tuner(trainable, tune_config=tune_config, run_config=run_config))
 
 
 class _Silent(tune.ProgressReporter):

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from lethe_ray.storage.records import Curves
 
-OUR_CONNECTION = "LETHE_RAY_CONNECTED"
-"""An environment variable that tells a job that the connection to Ray ends with the sweep."""
-
 
 @dataclass(frozen=True)
 class WorkerReport:
@@ -16,8 +13,8 @@ class WorkerReport:
     curves: Curves | None = None
     messages: tuple[tuple[int, str], ...] = ()
     """The level and text of what the worker has logged since its last report."""
-    group: str | None = None
-    """The placement group of Ray Train workers that have just begun."""
+    begun: bool = False
+    """Whether Ray Train workers have just taken the job."""
     error: str | None = None
     """The traceback if the job failed, which does not stop other jobs."""
     fatal: Exception | None = None

@@ -100,7 +100,7 @@ def test_two_workers_on_two_gpus_give_the_result_of_one_and_an_error_in_either_f
         "scenario.training={lr: 0.05, epochs: 4, augment: true}",
     )
     run_here(tiny_sweep(tmp_path / "one", *settings))
-    run_here(tiny_sweep(tmp_path / "two", *settings, "methods.rl=null"))  # each job on Ray Train takes half a minute
+    run_here(tiny_sweep(tmp_path / "two", *settings, "methods.rl=null"))
     sweep = tiny_sweep(
         tmp_path / "two", *settings, "resources.workers_per_trial=2", "methods.own.type=mine:OnSecondWorker"
     )

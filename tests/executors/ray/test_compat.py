@@ -11,9 +11,9 @@ import pytest
 import ray
 from ray import tune
 from ray._private import node, ray_constants, services
-from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api import data_parallel_trainer
 from ray.tune.execution.tune_controller import TuneController
+from ray.tune.utils.object_cache import _ObjectCache
 
 from lethe_ray.errors import StorageError
 from lethe_ray.executors.ray import compat
@@ -40,15 +40,30 @@ def test_the_retries_are_read_when_a_driver_connects():
         assert ray_constants.NUM_REDIS_GET_RETRIES == 1
 
 
-def test_a_trainer_gets_no_placement_group_cleaner():
+def test_the_head_starts_the_autoscaler_through_the_method_that_is_replaced():
+    assert "self.start_monitor()" in inspect.getsource(node.Node.start_head_processes)
+    with compat.without_autoscaler():
+        assert node.Node.start_monitor(None) is None
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_trainer_loses_its_data_helper_and_on_our_own_connection_its_cleaner(monkeypatch, ours):
+    monkeypatch.setenv(compat.OUR_CONNECTION if ours else "UNRELATED", "1")
     trainer, made = data_parallel_trainer.DataParallelTrainer(lambda: None), []
-    trainer.fit = lambda: made.append([type(one) for one in trainer._create_default_callbacks()])
+    assert "self._create_default_callbacks()" in inspect.getsource(trainer.fit)
+    trainer.fit = lambda: made.append({type(one).__name__ for one in trainer._create_default_callbacks()})
     trainer.fit()
-    compat.fit_without_cleaner(trainer)
-    usual, patched = made
-    assert [(one.__name__, other) for one, other in zip(usual, patched, strict=True) if one is not other] == [
-        ("PlacementGroupCleanerCallback", ControllerCallback)
-    ]
+    compat.fit_lean(trainer)
+    assert made[0] - made[1] == {"DatasetsCallback", *["PlacementGroupCleanerCallback"] * ours}
+
+
+def test_tune_keeps_as_many_idle_actors_as_it_is_told():
+    assert "self._actor_cache = _ObjectCache(" in inspect.getsource(TuneController.__init__)
+    controller = TuneController.__new__(TuneController)
+    controller._actor_cache = cache = _ObjectCache()
+    compat.keep_idle_actors(controller, "a core", 2)
+    assert [cache.cache_object("a core", actor) for actor in "abc"] == [True, True, False]
+    assert list(cache.flush_cached_objects()) == []
 
 
 def test_what_belongs_to_the_driver_survives_tunes_copying_and_is_left_out_of_its_pickles():

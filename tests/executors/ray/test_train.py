@@ -1,43 +1,48 @@
-"""A Ray Train job inside a Tune trial, without the rest of a sweep."""
+"""Ray Train workers that serve many jobs, in a sweep on a real Ray."""
 
-import subprocess
-import sys
+import shutil
+from pathlib import Path
 
+import psutil
 import pytest
+from running import figures, progress_of, started, watch
+from support import tiny_sweep, write_sweep
 
-SLOW_DRIVER = """
-import sys
-import time
-
-from ray import cloudpickle, tune
-
-from lethe_ray.executors.ray.cluster import connected
-from lethe_ray.executors.ray.worker_report import WorkerReport
-from lethe_ray.executors.ray.train import TrainJob
+NOTING = """
+import os, time
+from pathlib import Path
+from lethe_ray.methods import OneShotMethod
 
 
-def work(rank, tell):
-    for epochs in (1, 2):
-        tell(WorkerReport(epochs))
-    return WorkerReport()
+class Notes(OneShotMethod):
+    folder: str
+    knob: float = 0
 
-
-class Slow(tune.Callback):
-    def on_trial_result(self, iteration, trials, trial, result, **info):
-        heard.append(result["report"].epochs)
-        time.sleep(8 if heard[-1] == 1 else 0)  # the job ends, with its last report still on the way
-
-
-heard, job = [], TrainJob(cloudpickle.dumps(work), 1, {"CPU": 1})
-with connected(None):
-    trial = tune.with_resources(lambda config: job(), tune.PlacementGroupFactory([{"CPU": 0, "memory": 1}]))
-    tune.Tuner(trial, run_config=tune.RunConfig(storage_path=sys.argv[1], callbacks=[Slow()], verbose=0)).fit()
-print("heard", heard)
+    def unlearn(self, model, forget, retain, context):
+        with Path(self.folder, "pids").open("a") as file:
+            print(os.getpid(), file=file)
+        if len(Path(self.folder, "pids").read_text().split()) in (3, 4):
+            time.sleep(600)
+        1 / self.knob
 """
 
 
 @pytest.mark.slow
-def test_a_job_that_ends_before_a_busy_driver_has_its_reports_delivers_them_in_order(tmp_path):
-    line = [sys.executable, "-c", SLOW_DRIVER, tmp_path]
-    result = subprocess.run(line, capture_output=True, text=True, timeout=300, check=False)
-    assert "heard [0, 1, 2, 0, 0]" in result.stdout, result.stderr
+def test_a_worker_outlasts_jobs_and_errors_and_is_replaced_when_it_or_its_trial_dies(references, tmp_path):
+    (tmp_path / "mine.py").write_text(NOTING)
+    (pids := Path(tmp_path, "pids")).touch()
+    methods = f"methods={{own: {{type: 'mine:Notes', folder: '{tmp_path}', knob: {{values: [0, 1, 2, 3]}}}}}}"
+    resources = f"resources={{runner: train, cpus_per_trial: {len(psutil.Process().cpu_affinity())}}}"
+    storage = shutil.copytree(references, tmp_path / "runs")
+    sweep = tiny_sweep(storage, "name=other", "seeds.final=[]", "search={sampler: grid}", methods, resources)
+    with started(write_sweep(tmp_path / "sweep.yaml", sweep)) as process:
+        watch(process, until=lambda: len(pids.read_text().split()) == 3)
+        psutil.Process(int(pids.read_text().split()[-1])).kill()
+        watch(process, until=lambda: len(pids.read_text().split()) == 4)
+        (trial,) = [one for one in process.children(recursive=True) if one.name().startswith("ray::Implicit")]
+        trial.kill()
+        watch(process)
+    assert (process.returncode, progress_of(process).count("its worker was lost")) == (0, 2), progress_of(process)
+    seen = pids.read_text().split()
+    assert [seen.index(pid) for pid in seen] == [0, 0, 0, 3, 4, 4]
+    assert figures(storage / "other").query("method == 'own'").status.tolist() == ["failed", "ok", "ok", "ok"]

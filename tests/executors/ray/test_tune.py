@@ -89,7 +89,7 @@ def test_ctrl_c_keeps_what_is_finished_and_the_same_command_goes_on(tmp_path):
 
 
 def test_an_interrupted_train_job_goes_on_from_its_checkpoint(references, tmp_path):
-    settings = "name=other", "seeds.final=[]", "methods={ft: {epochs: 40}}"
+    settings = "name=other", "seeds.final=[]", "methods={ft: {epochs: 600}}"
     whole, resumed = (shutil.copytree(references, tmp_path / name) for name in ("whole", "resumed"))
     run_here(tiny_sweep(whole, *settings))
     run_here(tiny_sweep(resumed, *settings), stop_after=1)  # measures the references
