@@ -2,14 +2,15 @@
 
     python benchmarks/baseline.py SWEEP.json
 
-It uses nothing of lethe_ray. It reads the sweep that `speed.py` writes, so both have the same model, data, epochs and
-ranges, and it prints each trial's AG. Its references are trained once.
+It uses nothing of lethe_ray. It reads the sweep that `workload.py` writes, so both have the same model, data, epochs
+and ranges, and it prints each trial's AG. Its references are trained once.
 """
 
 import copy
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from sklearn.svm import SVC
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
@@ -28,12 +30,18 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 
+def scale_of(model: dict[str, Any]) -> tuple[Any, Any]:
+    """The mean and standard deviation of the model's inputs."""
+    return (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if model.get("pretrained") else ((0.5,), (0.5,))
+
+
 class Photos(Dataset[tuple[Tensor, int]]):
-    def __init__(self, pixels: Any, labels: Any, size: int, *, augment: bool) -> None:
+    def __init__(self, pixels: Any, labels: Any, model: dict[str, Any], *, augment: bool) -> None:
         self.pixels, self.labels = pixels, labels
+        size = model.get("input_size") or model["args"]["img_size"]
         steps = [transforms.RandomCrop(pixels.shape[1], padding=4), transforms.RandomHorizontalFlip()] * augment
         steps += [transforms.Resize(size)] * (size != pixels.shape[1])
-        self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+        self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(*scale_of(model))])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -53,7 +61,8 @@ def cross_entropy(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
 
 def train(model: nn.Module, photos: Photos, recipe: dict[str, Any], loss: Loss = cross_entropy) -> nn.Module:
     batches = loader(photos, recipe["batch_size"], shuffle=True)
-    optimizer = torch.optim.AdamW(model.parameters(), recipe["lr"], weight_decay=5e-4)
+    kind: Any = torch.optim.AdamW if recipe["optimizer"] == "adamw" else partial(torch.optim.SGD, momentum=0.9)
+    optimizer = kind(model.parameters(), recipe["lr"], weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, recipe["epochs"] * len(batches))
     model.train()
     for _ in range(recipe["epochs"]):
@@ -61,11 +70,12 @@ def train(model: nn.Module, photos: Photos, recipe: dict[str, Any], loss: Loss =
             optimizer.zero_grad()
             loss(model, images.to(DEVICE), labels.to(DEVICE)).backward()
             optimizer.step()
-            schedule.step()
+            if recipe.get("schedule") == "cosine":
+                schedule.step()
     return model
 
 
-def contrastive(original: Any, ratio: float) -> Loss:
+def contrastive(original: Any, ratio: float, tau: float, black: Tensor) -> Loss:
     maps: list[Tensor] = []
     original.eval().blocks[-1].attn.fused_attn = False
     original.blocks[-1].attn.attn_drop.register_forward_hook(lambda layer, given, made: maps.append(made))
@@ -76,11 +86,11 @@ def contrastive(original: Any, ratio: float) -> Loss:
             scores = maps[0][:, :, 0, 1:].mean(dim=1)
             hidden = torch.zeros_like(scores).scatter(1, scores.topk(int(ratio * scores.shape[1])).indices, 1.0)
             hidden = F.interpolate(hidden.view(-1, 1, *original.patch_embed.grid_size), images.shape[2:])
-            positive = original(images.masked_fill(hidden.bool(), -1))
+            positive = original(torch.where(hidden.bool(), black, images))
             maps.clear()
         anchor = model(images)
         pair = torch.stack([F.cosine_similarity(anchor, positive), F.cosine_similarity(anchor, negative)], dim=1)
-        return F.cross_entropy(pair / 0.07, torch.zeros_like(labels))
+        return F.cross_entropy(pair / tau, torch.zeros_like(labels))
 
     return loss
 
@@ -99,18 +109,29 @@ def measure(model: nn.Module, sets: list[Photos]) -> Any:
     return 100 * np.array([*figures, (attack.predict(forget) == 0).mean()])
 
 
+def searched(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if isinstance(value, dict)}
+
+
+def suggest(trial: optuna.Trial, key: str, one: dict[str, Any]) -> Any:
+    if "values" in one:
+        return trial.suggest_categorical(key, one["values"])
+    return trial.suggest_float(key, one["min"], one["max"], log=True)
+
+
 def main(sweep: dict[str, Any]) -> None:
     scenario, data = sweep["scenario"], np.load(sweep["scenario"]["data"]["npz"])
-    pixels, labels, size = data["x_train"], data["y_train"], scenario["model"]["args"]["img_size"]
+    pixels, labels, spec = data["x_train"], data["y_train"], scenario["model"]
+    mean, std = (torch.tensor(values, device=DEVICE).view(-1, 1, 1) for values in scale_of(spec))
     validation, rows = np.split(np.random.RandomState(0).permutation(len(labels)), [len(labels) // 10])
     forget, retain = np.split(rows, [round(scenario["forget"]["fraction"] * len(rows))])
 
     def photos(rows: Any, *, augment: bool = True) -> Photos:
-        return Photos(pixels[rows], labels[rows], size, augment=augment)
+        return Photos(pixels[rows], labels[rows], spec, augment=augment)
 
     def reference(rows: Any) -> nn.Module:
         torch.manual_seed(0)
-        model = timm.create_model(scenario["model"]["name"], num_classes=10, **scenario["model"]["args"])
+        model = timm.create_model(spec["name"], spec.get("pretrained", False), num_classes=10, **spec.get("args", {}))
         return train(model.to(DEVICE), photos(rows), scenario["training"])
 
     judged = [photos(rows, augment=False) for rows in (forget, retain, validation)]
@@ -118,14 +139,12 @@ def main(sweep: dict[str, Any]) -> None:
     for name, options in sweep["methods"].items():
 
         def objective(trial: optuna.Trial, name: str = name, options: dict[str, Any] = options) -> float:
-            ranges = {key: value for key, value in options.items() if isinstance(value, dict)}
-            recipe = options | {
-                key: trial.suggest_float(key, one["min"], one["max"], log=True) for key, one in ranges.items()
-            }
+            recipe = options | {key: suggest(trial, key, one) for key, one in searched(options).items()}
             model = copy.deepcopy(original)
             if name == "lethevit":
-                first = recipe | {"lr": recipe["cl_lr"], "epochs": recipe["cl_epochs"]}
-                train(model, photos(forget), first, contrastive(copy.deepcopy(original), recipe["mask_ratio"]))
+                first = recipe | {"lr": recipe.get("cl_lr", recipe["lr"]), "epochs": recipe["cl_epochs"]}
+                loss = contrastive(copy.deepcopy(original), recipe["mask_ratio"], recipe.get("tau", 0.07), -mean / std)
+                train(model, photos(forget), first, loss)
                 recipe["epochs"] -= recipe["cl_epochs"]
             found = measure(train(model, photos(retain), recipe), judged)
             print(
@@ -134,7 +153,12 @@ def main(sweep: dict[str, Any]) -> None:
             )
             return float(np.abs(found - target).mean())
 
-        optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(objective, sweep["search"]["trials"])
+        if sweep["search"].get("sampler") == "grid":
+            grid = optuna.samplers.GridSampler({key: one["values"] for key, one in searched(options).items()}, seed=0)
+            optuna.create_study(sampler=grid).optimize(objective)
+        else:
+            study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+            study.optimize(objective, sweep["search"]["trials"])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""The parts of `speed.py` that time the engine: its cost for each trial, and how it grows with the data."""
+"""The parts of `speed.py` that time the engine: its start, its cost for each trial, and how it grows with the data."""
 
 import json
+import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import psutil
-from workload import RECIPE, SMALL, sweep_of, timed, watched, written
+from workload import RECIPE, SMALL, first_images, sweep_of, timed, watched, written
 
 from lethe_ray import load_results
 
@@ -21,20 +23,44 @@ class Idle(OneShotMethod):
 """
 
 
+def start(npz: Path, folder: Path) -> None:
+    file = written(sweep_of(npz, folder, SMALL), folder)
+    for title, line, status in (("--help", ["--help"], 0), ("a misspelt key", [file, "--set", "methods.ft.lrr=1"], 2)):
+        taken = median(timed("-m", "lethe_ray.sweep", *line, status=status)[0] for _ in range(5))
+        print(f"start, {title}: {taken:.2f} s (target under 1 s)")
+    for runner, target in (("local", " (target 4 s)"), ("actor", " (target 8 s)"), ("train", "")):
+        taken = median(_until_first_step(npz, folder / f"{runner}{attempt}", runner) for attempt in range(3))
+        print(f"start, until the first training step is done, {runner}: {taken:.1f} s{target}")
+
+
+def _until_first_step(npz: Path, folder: Path, runner: str) -> float:
+    """The reference models train for a single step here, so this is the time until the first is stored."""
+    sweep = sweep_of(first_images(npz, 140, folder), folder, SMALL)
+    sweep["scenario"]["training"]["epochs"], sweep["search"]["trials"], sweep["resources"]["runner"] = 1, 1, runner
+    began = time.time()
+    timed("-m", "lethe_ray.sweep", written(sweep, folder))
+    return min(path.stat().st_mtime for path in folder.glob("references/*/reference.json")) - began
+
+
 def overhead(npz: Path, folder: Path) -> None:
-    """Trials that do nothing, on a few images, so that their pace is the engine's. One runs at a time."""
+    ends = _idle_trials(npz, folder / "actor", "actor", 1100)
+    early, late = ((ends[middle + 90] - ends[middle - 90]) / 180 for middle in (100, 1000))
+    print(f"overhead, actor: {early:.3f} s a trial around 100 records, and {late:.3f} s around 1,000 (target: flat)")
+    ends = _idle_trials(npz, folder / "train", "train", 100)
+    print(f"overhead, Ray Train: {(ends[-1] - ends[-100]) / 99:.3f} s for each further job (target under 3 s)")
+
+
+def _idle_trials(npz: Path, folder: Path, runner: str, count: int) -> list[float]:
+    """When trials end that do nothing, on a few images, so that their pace is the engine's. One runs at a time."""
+    folder.mkdir()
     (folder / "idle.py").write_text(_IDLE)
     sweep = sweep_of(npz, folder, SMALL | {"args": SMALL["args"] | {"embed_dim": 8, "depth": 1}})
     sweep["scenario"]["data"] |= {"train_size": 100, "test_size": 10}
     sweep["methods"] = {"idle": {"type": "idle:Idle", "knob": {"min": 0, "max": 1}}}
-    sweep["search"]["trials"] = 1100
-    sweep["resources"]["cpus_per_trial"] = len(psutil.Process().cpu_affinity())
+    sweep["search"]["trials"] = count
+    sweep["resources"] = {"runner": runner, "cpus_per_trial": len(psutil.Process().cpu_affinity())}
     timed("-m", "lethe_ray.sweep", written(sweep, folder))
-    ends = sorted(json.loads(path.read_text())["finished_at"] for path in (folder / "bench/records").iterdir())
-    early, late = ((ends[middle + 90] - ends[middle - 90]) / 180 for middle in (100, 1000))
-    print(
-        f"overhead: {early:.3f} s a trial around 100 records, and {late:.3f} s around 1,000 (target under 0.5 s, flat)"
-    )
+    return sorted(json.loads(path.read_text())["finished_at"] for path in (folder / "bench/records").iterdir())
 
 
 def scale(npz: Path, folder: Path) -> None:

@@ -1,11 +1,19 @@
-"""The part of `speed.py` that counts how many trials TPE needs to match random search, on digits."""
+"""The part of `speed.py` that counts how many trials a search needs to match random search, on digits.
+
+    python benchmarks/search_quality.py STORAGE
+
+On its own it keeps the sweeps in STORAGE, and can be resumed.
+"""
 
 import math
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 import pruning_study
 from workload import plan_of
@@ -16,40 +24,71 @@ from lethe_ray.storage.lease import Lease
 from lethe_ray.tuning.session import Session
 
 QUICKSTART = Path(__file__).parents[1] / "sweeps/quickstart.yaml"
-BUDGET, BLOCK = 30, 20
+BUDGET, TARGET, BLOCK = 30, 10, 20
 SEEDS = (*range(BLOCK), *range(100, 100 + BLOCK))
-"""Two blocks, because the median of twenty searches still falls on either side of the target."""
+"""The samplers' settings were chosen on the first block of seeds, and the second is fresh."""
 
 
-def gaps(sampler: str, seed: int, storage: Path) -> list[float]:
-    """Of one trial after another. The seed draws the forget set, and starts the sampler."""
-    search = {"sampler": sampler, "trials": BUDGET, "objectives": {"avg_gap": "min"}}
-    seeds = {"search": [seed], "final": []}
-    plan = plan_of(
-        QUICKSTART, name=f"{sampler}{seed}", storage=str(storage), search=search, seeds=seeds, **{"methods.ft": None}
-    )
+class _Reached(Exception):
+    pass
+
+
+def gaps(name: str, seed: int, storage: Path, search: dict[str, Any], goal: float = -1) -> list[float]:
+    """Of one trial after another, until `TARGET` are done and one reaches `goal`. The seed draws the forget set."""
+    search = search | {"trials": BUDGET, "objectives": {"avg_gap": "min"}}
+    only = {"methods.ft": None, "methods.mimic": None, "seeds": {"search": [seed], "final": []}}
+    plan = plan_of(QUICKSTART, name=f"{name}{seed}", storage=str(storage), search=search, **only)
     session = Session(plan, plan.prepare(dry_run=False))
+
+    def so_far() -> list[float]:
+        trials = session.scheduler.results.trials(session.manifest.scenarios[0].key, "lethevit")
+        return [trial.metrics.get("avg_gap", math.inf) for trial in trials]
+
+    def stop_if_reached(_: object) -> None:
+        if len(found := so_far()) >= TARGET and min(found) <= goal:
+            raise _Reached
+
     session.begin()
-    LocalExecutor(Resources(runner="local", gpus_per_trial=0)).run(session.scheduler, Lease(plan.folder.root))
-    trials = session.scheduler.results.trials(session.manifest.scenarios[0].key, "lethevit")
-    return [trial.metrics.get("avg_gap", math.inf) for trial in trials]
+    session.scheduler.listeners.append(stop_if_reached)
+    with suppress(_Reached):
+        LocalExecutor(Resources(runner="local", gpus_per_trial=0)).run(session.scheduler, Lease(plan.folder.root))
+    return so_far()
 
 
-def both(seed: int, storage: Path) -> tuple[list[float], list[float]]:
-    return gaps("random", seed, storage), gaps("tpe", seed, storage)
+def at_random(seed: int, storage: Path) -> list[float]:
+    return gaps("random", seed, storage, {"sampler": "random"})
 
 
-def trials_needed(random: list[float], tpe: list[float]) -> float:
-    return next((count for count, gap in enumerate(tpe, start=1) if gap <= min(random)), math.inf)
+def searches(seed: int, goal: float, storage: Path) -> dict[str, list[float]]:
+    """The warm one starts from the random search on another forget set, whose 30 trials it does not count."""
+    settings: dict[str, dict[str, Any]] = {
+        "tpe": {},
+        "gp": {"sampler": "gp"},
+        "warm": {"start_from": [f"random{seed ^ 1}"]},
+    }
+    return {name: gaps(name, seed, storage, search, goal) for name, search in settings.items()}
 
 
-def search(npz: Path, folder: Path) -> None:
+def search(npz: Path | None, folder: Path) -> None:
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as processes:
-        pairs = list(processes.map(both, SEEDS, repeat(folder)))
-    counts = [trials_needed(*pair) for pair in pairs]
-    print(f"search: {counts} trials, where inf is more than {BUDGET}; median {median(counts)} (target 15 or fewer)")
-    print(f"  the medians of the two blocks of seeds: {median(counts[:BLOCK])} and {median(counts[BLOCK:])}")
-    for sampler, searches in zip(("random", "tpe"), zip(*pairs, strict=True), strict=True):
-        best = {count: round(fmean(min(one[:count]) for one in searches), 2) for count in (10, 15, 20, BUDGET)}
-        print(f"  {sampler}: mean best AG by the number of trials {best}")
+        random = list(processes.map(at_random, SEEDS, repeat(folder)))
+        goals = [min(one) for one in random]
+        found = list(processes.map(searches, SEEDS, goals, repeat(folder)))
+    early = fmean(min(one[:TARGET]) for one in random)
+    print(f"search, random: mean best AG {early:.2f} after {TARGET} trials, and {fmean(goals):.2f} after {BUDGET}")
+    for name in found[0]:
+        counts = [
+            next((count for count, gap in enumerate(one[name], start=1) if gap <= goal), math.inf)
+            for one, goal in zip(found, goals, strict=True)
+        ]
+        early = fmean(min(one[name][:TARGET]) for one in found)
+        print(
+            f"search, {name}: median {median(counts)} trials (target {TARGET}; inf is more than {BUDGET}), by block "
+            f"{median(counts[:BLOCK])} and {median(counts[BLOCK:])}; {sum(count <= TARGET for count in counts)} of "
+            f"{len(counts)} within {TARGET}, where the mean best AG is {early:.2f}"
+        )
     pruning_study.report(str(folder / f"random{seed}") for seed in SEEDS)
+
+
+if __name__ == "__main__":
+    search(None, Path(sys.argv[1]).absolute())

@@ -60,6 +60,13 @@ def _notes(session: Session) -> Iterator[str]:
     unsplit += [spec.label for spec in plan.method_specs if not spec.type.data_parallel]
     if plan.settings.resources.workers_per_trial > 1 and unsplit:
         yield f"these cannot split a batch, and run on one worker: {', '.join(unsplit)}."
+    for spec in plan.method_specs if plan.settings.search.start_from else ():
+        if points := session.history.borrowed[spec.label][: spec.budget]:
+            sweeps = ", ".join(dict.fromkeys(one.sweep for one in points))
+            trials = counted(len(points), "trial")
+            yield f"{spec.label} starts with the options of {trials} of {sweeps}, within its budget."
+        elif spec.space.searched:
+            yield f"{spec.label} starts afresh: search.start_from has no good trial of it that lies in these ranges."
     for label, count in session.history.carried_over.items():
         yield (
             f"{label}: its search space has changed, and its budget counts {counted(count, 'earlier trial')}. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lethe_ray.errors import last_line
+from lethe_ray.errors import counted, last_line
 from lethe_ray.report.flags import edge_warnings, flags
 from lethe_ray.report.ranking import Ranking
 from lethe_ray.report.tables import SummaryRow, summary_rows
@@ -82,7 +82,20 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
         target = ranking.rows[roles.target or ""]
         if len(target.runs) > 1 and not any(target.spreads.get(name, 1) for name in ("forget_acc", "test_acc")):
             sentences.append(f"{roles.target} is the same on every seed, so the floor and the ties rest on one pair.")
-    return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + caveats
+    return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + _borrowing(rows, manifest) + caveats
+
+
+def _borrowing(rows: list[SummaryRow], manifest: Manifest) -> list[str]:
+    """Say which methods started from other sweeps, since their tuning there is in no budget here."""
+    sentences = []
+    for row in rows:
+        if sweeps := [manifest.borrowed[one.id] for one in row.trials or () if one.id in manifest.borrowed]:
+            names = ", ".join(dict.fromkeys(sweeps))
+            sentences.append(
+                f"{row.method} took the options of {counted(len(sweeps), 'trial')} from {names}, "
+                "so it has had more tuning than its budget shows."
+            )
+    return sentences
 
 
 def missing_result_reason(row: SummaryRow, manifest: Manifest) -> str | None:

@@ -200,6 +200,8 @@ class Manifest(VersionedModel):
     """A digest of the code of a user's metrics, which is part of each scenario's key."""
     adopted: set[str] = set()
     """The IDs of records from earlier starts that fit the sweep as it is now."""
+    borrowed: dict[str, str] = {}
+    """For each trial whose options came from `search.start_from`, the name of that sweep."""
 
     @field_serializer("adopted")
     def _in_order(self, adopted: set[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from lethe_ray.config.plan import Plan
 from lethe_ray.errors import CorruptFileError
 from lethe_ray.storage.records import TABLE_FILES, Manifest, Record, SweepFolder
+from lethe_ray.tuning.warm_start import Borrowed, borrowed_points
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,10 @@ class History:
     """Whether the tables now in the folder show results that the next ones will not."""
     carried_over: dict[str, int] = field(default_factory=dict)
     """For each method whose search space has changed, how many of its earlier trials lie in the new one."""
+    borrowed: dict[str, list[Borrowed]] = field(default_factory=dict)
+    """For each method, the points from other sweeps that it tries first."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The sweep that each such trial came from, at this start or an earlier one."""
 
     @classmethod
     def read(cls, plan: Plan, manifest: Manifest, records: list[Record]) -> "History":
@@ -39,13 +44,15 @@ class History:
         adopted = [record for record in records if fits(record)]
         adopted_ids = {record.id for record in adopted}
         set_aside = [record for record in records if record.id not in adopted_ids]
+        borrowed, tried = borrowed_points(plan), {record.trial for record in records}
+        sources = {one.trial: one.sweep for points in borrowed.values() for one in points if one.trial not in tried}
         try:
             previous = plan.folder.load_manifest()
         except CorruptFileError as error:
             logger.warning("%s. It is written again.", error)
-            return cls(adopted, set_aside, supersedes=bool(set_aside))
+            return cls(adopted, set_aside, bool(set_aside), {}, borrowed, sources)
         if previous is None:
-            return cls(adopted, set_aside, supersedes=False)
+            return cls(adopted, set_aside, False, {}, borrowed, sources)
         spaces = [(method.label, method.type, method.searched) for method in previous.methods]
         carried_over = {
             method.label: count
@@ -54,7 +61,8 @@ class History:
             and (count := len({record.trial for record in adopted if record.method == method.label}))
         }
         reranked = bool(adopted) and previous.rules != manifest.rules
-        return cls(adopted, set_aside, reranked or any(map(previous.covers, set_aside)), carried_over)
+        supersedes = reranked or any(map(previous.covers, set_aside))
+        return cls(adopted, set_aside, supersedes, carried_over, borrowed, sources | previous.borrowed)
 
 
 def archive(folder: SweepFolder) -> str:

@@ -43,6 +43,7 @@ class MethodSearch:
         # A sampler seeded as at the last start would propose the same points again.
         seed = derive_seed(*manifest.seeds["search"], len({record.trial for record in own}))
         self._study = Study(method_spec.space, sampler, method_spec.budget, manifest.objectives, manifest.require, seed)
+        self._study.try_first(one.point for one in history.borrowed.get(method_spec.label, ()))
         for record in sorted(own, key=lambda record: record.number or 0):
             assert record.trial is not None
             if record.trial not in self.configs:

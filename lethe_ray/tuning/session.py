@@ -29,7 +29,8 @@ class Session:
         """The scenarios whose inputs a dry run did not find."""
         manifest = plan.manifest(scenarios)
         self.history = History.read(plan, manifest, records)
-        self.manifest = manifest.model_copy(update={"adopted": {record.id for record in self.history.adopted}})
+        adopted = {record.id for record in self.history.adopted}
+        self.manifest = manifest.model_copy(update={"adopted": adopted, "borrowed": self.history.sources})
         by_key = {scenario.key: scenario for scenario in scenarios.values()}
         context = JobContext(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
         self.scheduler = JobScheduler(plan, self.manifest, context, self.history)

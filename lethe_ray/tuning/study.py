@@ -3,11 +3,11 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
 from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
@@ -20,7 +20,7 @@ _REPEATS_BEFORE_GIVING_UP = 1000
 
 
 class Study:
-    """Proposes points, none of them twice, starting with the method's defaults."""
+    """Proposes points, none of them twice, starting with the method's defaults and those of `try_first`."""
 
     def __init__(
         self, space: Space, sampler: str, budget: int, objectives: Objectives, require: Mapping[str, Limit], seed: int
@@ -30,6 +30,7 @@ class Study:
         self._objectives = objectives
         self._require = require
         self._is_grid, self._budget = sampler == "grid", budget
+        self._first = [] if (default := space.default_point()) is None else [default]
         self._grid_order: GridOrder | None = None
         self._running: dict[str, Point] = {}
         self._grid = iter(space.grid() if space.size <= MAX_GRID else ())
@@ -40,11 +41,14 @@ class Study:
             directions=["minimize" if direction == "min" else "maximize" for direction in objectives.values()],
         )
 
+    def try_first(self, points: Iterable[Point]) -> None:
+        self._first += points
+
     def ask(self) -> Point | None:
         """Return a new point, or `None` once the space is exhausted."""
-        default = self._space.default_point()
-        if default is not None and digest(default) not in self._asked:
-            return self.add(default)
+        for first in self._first:
+            if digest(first) not in self._asked:
+                return self.add(first)
         unasked = (point for point in self._grid if digest(point) not in self._asked)
         if self._is_grid:
             if self._grid_order is None:
@@ -93,7 +97,9 @@ class Study:
 def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
     # Optuna's own 10 random trials and population of 50 would make a small budget a purely random search.
     if name == "tpe":
-        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // 3)))
+        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // 6)))
+    if name == "gp":
+        return GPSampler(seed=seed, n_startup_trials=4)
     if name == "nsga2":
         # With its default crossover and mutation, NSGA-II over a single option is exactly random search.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):

@@ -32,7 +32,7 @@ class Shrink(OneShotMethod):
 def check_is_private_and_quiet(process, folder, *, on_train):
     assert {address.removeprefix("::ffff:") for address in process.addresses} == {"127.0.0.1"}
     log = (folder / "ray.log").read_text()
-    assert ("RayTrainWorker" in log, "Started a local Ray instance" in log) == (on_train, True)
+    assert ("TrainController" in log, "Started a local Ray instance" in log) == (on_train, True)
     assert "INFO" not in process.stdout.read() + progress_of(process)
 
 

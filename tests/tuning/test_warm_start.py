@@ -1,0 +1,73 @@
+"""Searches that start from earlier sweeps, and the Gaussian-process sampler."""
+
+import math
+import shutil
+
+import pytest
+from support import plan_of, run_here, session_of, tiny_sweep
+
+from lethe_ray import InputError
+from lethe_ray.report.preview import preview
+from lethe_ray.report.verdict import verdict
+from lethe_ray.storage.records import Limit
+from lethe_ray.tuning.study import Study
+
+RANGE = "lr: {min: 1e-3, max: 0.3, log: true}"
+SEARCH = "seeds.final=[]", "search.objectives={kl_test: min}"
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    storage = tmp_path_factory.mktemp("earlier")
+    methods = f"methods={{other_label: {{type: ft, epochs: 1, {RANGE}}}}}"
+    session, _ = run_here(tiny_sweep(storage, "name=earlier", methods, *SEARCH, "search.trials=8", "seeds.search=[5]"))
+    runs = [record for record in session.scheduler.records.values() if record.trial]
+    return storage, [run.params["lr"] for run in sorted(runs, key=lambda run: run.metrics["kl_test"])]
+
+
+def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_report_says_so(earlier, tmp_path):
+    storage, ranked = shutil.copytree(earlier[0], tmp_path / "runs"), earlier[1]
+    low = sorted(ranked)[2]
+    methods = f"methods={{ft: {{epochs: 2, lr: {{min: {low}, max: 0.3}}}}, ga: {{epochs: 1, {RANGE}}}}}"
+    settings = methods, *SEARCH, "search.trials=4"
+    session, _ = run_here(tiny_sweep(storage, *settings, "search.start_from=[earlier]"))
+    key = session.manifest.scenarios[0].key
+    ft, ga = ([one.runs[0].params for one in session.scheduler.results.trials(key, name)] for name in ("ft", "ga"))
+    assert [(one["lr"], one["epochs"]) for one in ft[:3]] == [(lr, 2) for lr in ranked if lr >= low][:3]
+    assert len(ft) == len(ga) == 4
+    assert "Note: ft starts with the options of 3 trials of earlier, within its budget." in preview(session)
+    assert any(line.startswith("Note: ga starts afresh") for line in preview(session))
+
+    shutil.rmtree(storage / "earlier")
+    said = [
+        line for line in verdict(session_of(tiny_sweep(storage, *settings)).scheduler.results, key) if "took" in line
+    ]
+    assert said == ["ft took the options of 3 trials from earlier, so it has had more tuning than its budget shows."]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (["search.start_from=[erlier]"], r"start_from.*must name a sweep in the same storage: .*erlier holds no sweep"),
+        (["search.start_from=[tiny]"], "is this sweep"),
+        (["search.start_from=[earlier]", "seeds.final=[4, 5]"], "searched on seed 5"),
+        (["search={sampler: gp, trials: 201}"], "search.trials.*at most 200"),
+    ],
+)
+def test_bad_search_settings_are_refused(earlier, changes, words):
+    with pytest.raises(InputError, match=words):
+        session_of(tiny_sweep(earlier[0], *changes))
+
+
+@pytest.mark.filterwarnings("error")
+def test_gp_closes_in_on_the_best_allowed_point_past_diverged_and_running_trials(tmp_path, capfd):
+    (spec,) = plan_of(tiny_sweep(tmp_path, "methods={ft: {lr: {min: 1e-4, max: 1, log: true}}}")).method_specs
+    study, allowed = Study(spec.space, "gp", 20, {"gap": "min"}, {"size": Limit(min=-2.5)}, seed=0), []
+    running = [study.ask()]
+    for _ in range(20):
+        running.append(study.ask())
+        size = math.log10((point := running.pop(0))["lr"])
+        metrics = {} if size > -1 else {"gap": (size + 3) ** 2, "size": size}
+        study.tell(point, "ok" if metrics else "diverged", metrics)
+        allowed += [size] * (size >= -2.5)
+    assert (min(allowed), capfd.readouterr().err) == (pytest.approx(-2.5, abs=0.1), "")
