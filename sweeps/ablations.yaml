@@ -35,4 +35,4 @@ search:
   sampler: grid
   objectives: {avg_gap: min}
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

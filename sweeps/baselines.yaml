@@ -46,4 +46,4 @@ search:
   trials: 12
   objectives: {avg_gap: min}
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

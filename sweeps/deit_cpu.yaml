@@ -29,4 +29,4 @@ search:
   trials: 6
   objectives: {avg_gap: min}
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

@@ -33,4 +33,4 @@ search:
   trials: 10
   objectives: {avg_gap: min, forget_gap: min, utility_gap: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

@@ -36,4 +36,4 @@ search:
   trials: 20
   objectives: {avg_gap: min, forget_gap: min, utility_gap: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

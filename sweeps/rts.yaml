@@ -13,4 +13,4 @@ matrix:
   scenario.tasks: [ciul_a, ciul_b]
 methods: {ar: {}, dgr: {}, er: {}, sa: {}, ewc: {}, sft: {}}
 seeds: {search: [0], final: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}
-resources: {runner: actor} # an epoch is far shorter than Ray Train's checkpoint of it
+resources: {runner: actor}

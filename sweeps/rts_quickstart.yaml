@@ -41,4 +41,4 @@ search:
   sampler: grid
   objectives: {retention: max, suppression: max, replay_size: min} # the first picks the winner
 seeds: {search: [0], final: [1, 2, 3]}
-resources: {runner: actor} # on a GPU too: these jobs are shorter than Ray Train's start-up
+resources: {runner: actor}

@@ -21,8 +21,9 @@ from lethe_ray.tuning.jobs import Job, JobContext
 from lethe_ray.tuning.queue import OUT_OF_MEMORY
 
 logger = logging.getLogger(__name__)
-_SAVE_EVERY_SECONDS = 3
-_SAVE_SHARE = 0.1
+_REPORT_EVERY_SECONDS = 3
+_SAVE_SHARE = 0.02
+"""The share of a worker's time that checkpoints may take."""
 OnProgress = Callable[[int, Curves], None]
 
 
@@ -34,6 +35,7 @@ class Worker:
         self._checkpoints = Checkpoints(context.folder.checkpoints)
         self._cache = WorkerCache()
         self._tested: set[str] = set()
+        self._seconds_to_save = 0.0
 
     def run(self, job: Job, on_progress: OnProgress, distributed: DistributedContext | None = None) -> str | None:
         """Run a job from its latest checkpoint, and return its traceback if it failed.
@@ -90,16 +92,19 @@ class Worker:
         self._tested.add(job.scenario)
 
     def _on_epoch(self, job: Job, on_progress: OnProgress, distributed: DistributedContext) -> Callable[..., None]:
-        """Return the hook that checkpoints and reports. It skips short epochs."""
-        due = time.monotonic() + _SAVE_EVERY_SECONDS
+        """Return the hook that reports and checkpoints. It skips short epochs, and saves large states less often."""
+        reported = saved = time.monotonic()
 
         def on_epoch(epochs: int, curves: Curves, checkpoint: Callable[[], bytes]) -> None:
-            nonlocal due
-            if (began := time.monotonic()) >= due:
-                if distributed.is_main_process:
-                    self._checkpoints.save(job.id, checkpoint())
-                due = began + max(_SAVE_EVERY_SECONDS, (time.monotonic() - began) / _SAVE_SHARE)
-                on_progress(epochs, curves)
+            nonlocal reported, saved
+            if (now := time.monotonic()) < reported + _REPORT_EVERY_SECONDS:
+                return
+            if distributed.is_main_process and now >= saved + self._seconds_to_save / _SAVE_SHARE:
+                self._checkpoints.save(job.id, checkpoint())
+                saved = time.monotonic()
+                self._seconds_to_save = saved - now
+            reported = now
+            on_progress(epochs, curves)
 
         return on_epoch
 

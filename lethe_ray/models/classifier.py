@@ -49,7 +49,7 @@ class Classifier(nn.Module):
         return self._pass(images, features=True)
 
     def _pass(self, images: Tensor, *, features: bool) -> Tensor:
-        inputs = channels_last.laid_out_for(self.network, (images - self.mean) / self.std)
+        inputs = (images - self.mean) / self.std
         if self.training and self.training_dtype:
             with torch.autocast(inputs.device.type, self.training_dtype):
                 return self._outputs(inputs, features=features).float()
@@ -62,6 +62,7 @@ class Classifier(nn.Module):
         if fast_vit.applies(network):
             tokens = fast_vit.head_tokens(network, inputs, self.training_block if self.training else None)
         else:
+            inputs = channels_last.laid_out_for(network, inputs)
             tokens = network.forward_features(inputs) if features else None
         return cast(Tensor, network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lethe_ray.models import fast_vit
+from lethe_ray.models import channels_last, fast_vit
 from lethe_ray.models.classifier import Classifier
 from lethe_ray.models.layers import weight_layers
 
@@ -16,7 +16,9 @@ class PlainClassifier(Classifier):
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
         if fast_vit.applies(self.network):
             return super()._outputs(inputs, features=features)
-        return head_input(self.network, lambda: self.network(inputs)) if features else logits_of(self.network(inputs))
+        if features:
+            return head_input(self.network, lambda: self.network(inputs))
+        return logits_of(self.network(channels_last.laid_out_for(self.network, inputs)))
 
 
 def logits_of(output: Any) -> Tensor:
