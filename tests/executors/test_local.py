@@ -48,7 +48,7 @@ def test_it_gives_the_actors_records_and_weights_where_ray_cannot_be_imported(tm
 @pytest.fixture
 def sweep(references, tmp_path, monkeypatch):
     """Its one run is left to do, and gets a checkpoint after every epoch."""
-    monkeypatch.setattr("lethe_ray.executors.worker._SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("lethe_ray.executors.worker._REPORT_EVERY_SECONDS", 0)
     monkeypatch.setattr("lethe_ray.executors.worker._SAVE_SHARE", math.inf)
     return tiny_sweep(shutil.copytree(references, tmp_path / "runs"), "name=other", *ONE_RUN)
 
