@@ -22,6 +22,8 @@ _FEW_TOKENS_IN_BF16 = 256
 
 def applies(network: Any) -> bool:
     """Return whether the fast pass suits the network now. A method may add hooks or swap layers at any time."""
+    if not type(network).__module__.startswith("timm."):
+        return False  # importing timm would add seconds to the first trial's time
     from timm.layers.attention import Attention
     from timm.layers.patch_embed import PatchEmbed
     from timm.models.deit import VisionTransformerDistilled

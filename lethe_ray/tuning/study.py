@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Limit, Objectives, Status, Value, as_scalar
+from lethe_ray.training.seeds import derive_seed
 from lethe_ray.tuning.grid import GridOrder
 
 _REPEATS_BEFORE_LISTING = 10
@@ -30,6 +31,8 @@ class Study:
         self._objectives = objectives
         self._require = require
         self._is_grid, self._budget = sampler == "grid", budget
+        self._seed = seed
+        self._attempts = 1 if sampler == "gp" else None  # asked again, it would give the same point
         self._first = [] if (default := space.default_point()) is None else [default]
         self._grid_order: GridOrder | None = None
         self._running: dict[str, Point] = {}
@@ -56,16 +59,20 @@ class Study:
             found = self._grid_order.take(self._running.values())
             return None if found is None else self.add(found)
         listable = self._space.size <= MAX_GRID
-        for _ in range(_REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
+        for _ in range(self._attempts or (_REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP)):
             trial = self.optuna.ask(self._distributions)
-            point: Point = {
-                name: _from_optuna(self._space.searched[name], value) for name, value in trial.params.items()
-            }
-            if digest(point) not in self._asked:
+            if digest(point := self._point(trial)) not in self._asked:
                 self._asked[digest(point)] = trial
                 return point
             self.optuna.tell(trial, state=TrialState.FAIL)
+        if not listable:
+            at_random = optuna.create_study(sampler=RandomSampler(derive_seed(self._seed, len(self._asked))))
+            drawn = (self._point(at_random.ask(self._distributions)) for _ in range(_REPEATS_BEFORE_GIVING_UP))
+            unasked = (point for point in drawn if digest(point) not in self._asked)
         return next(map(self.add, unasked), None)
+
+    def _point(self, trial: optuna.Trial) -> Point:
+        return {name: _from_optuna(self._space.searched[name], value) for name, value in trial.params.items()}
 
     def add(self, point: Point) -> Point:
         """Register a point that the sampler did not choose, such as one from an earlier start."""
@@ -121,9 +128,10 @@ def _distribution(dimension: Choice | Range) -> BaseDistribution:
 
 
 def _from_optuna(dimension: Choice | Range, value: float) -> Value:
-    """Return the option's value for Optuna's. Stepped values lose their rounding error, and others are clipped."""
+    """Return the option's value for Optuna's. Steps and the ends of a range lose their rounding error."""
     if isinstance(dimension, Choice):
         return next(choice for choice in dimension if as_scalar(choice) == value)
     if dimension.step is not None:
         return dimension.at(round(dimension.steps_to(value)))
-    return min(max(float(value), dimension.low), dimension.high)
+    ends = [end for end in (dimension.low, dimension.high) if math.isclose(value, end, rel_tol=1e-12)]
+    return ends[0] if ends else min(max(float(value), dimension.low), dimension.high)

@@ -71,3 +71,12 @@ def test_gp_closes_in_on_the_best_allowed_point_past_diverged_and_running_trials
         study.tell(point, "ok" if metrics else "diverged", metrics)
         allowed += [size] * (size >= -2.5)
     assert (min(allowed), capfd.readouterr().err) == (pytest.approx(-2.5, abs=0.1), "")
+
+
+def test_gp_uses_its_whole_budget_on_new_points_when_the_best_is_at_an_end(tmp_path):
+    (spec,) = plan_of(tiny_sweep(tmp_path, "methods={ft: {lr: {min: 1e-3, max: 0.1, log: true}}}")).method_specs
+    study, tried = Study(spec.space, "gp", 14, {"gap": "min"}, {}, seed=0), set()
+    for _ in range(14):
+        study.tell(point := study.ask(), "ok", {"gap": math.log(point["lr"])})
+        tried.add(f"{point['lr']:.9g}")
+    assert len(tried) == 14
