@@ -105,7 +105,7 @@ class Steering:
     def _attempt(self, candidate: Candidate, most: float, excused: Side | None) -> Attempt:
         case, number, began = self.case, len(self.attempts) + 1, time.perf_counter()
         label = candidate.name if number == 1 else f"{candidate.name}_{number}"
-        logger.info(f"Running {label} on {counted(candidate.images(most), 'image')}.")
+        logger.info(f"Running {label} on {counted(candidate.images(most), 'image')}, counting repeats.")
         try:
             model = case.scenario.model.build().to(case.runtime.device)
             candidate.run(model, most, derive_seed("steering", number))

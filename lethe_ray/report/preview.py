@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from lethe_ray.errors import counted
+from lethe_ray.errors import counted, show
 from lethe_ray.storage import display_path
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.session import Session
@@ -60,13 +60,8 @@ def _notes(session: Session) -> Iterator[str]:
     unsplit += [spec.label for spec in plan.method_specs if not spec.type.data_parallel]
     if plan.settings.resources.workers_per_trial > 1 and unsplit:
         yield f"these cannot split a batch, and run on one worker: {', '.join(unsplit)}."
-    for spec in plan.method_specs if plan.settings.search.start_from else ():
-        if points := session.history.borrowed[spec.label][: spec.budget]:
-            sweeps = ", ".join(dict.fromkeys(one.sweep for one in points))
-            trials = counted(len(points), "trial")
-            yield f"{spec.label} starts with the options of {trials} of {sweeps}, within its budget."
-        elif spec.space.searched:
-            yield f"{spec.label} starts afresh: search.start_from has no good trial of it that lies in these ranges."
+    if plan.settings.search.start_from:
+        yield from session.missing_sources() or _starts(session)
     for label, count in session.history.carried_over.items():
         yield (
             f"{label}: its search space has changed, and its budget counts {counted(count, 'earlier trial')}. "
@@ -76,3 +71,15 @@ def _notes(session: Session) -> Iterator[str]:
         searches = [search for search in session.scheduler.searches.values() if search.method_spec is spec]
         if (done := max((len(search.configs) for search in searches), default=0)) > spec.budget:
             yield f"{spec.label} already has {done} trials, more than its budget. All of them count."
+
+
+def _starts(session: Session) -> Iterator[str]:
+    """Say what each method that has trials left takes from other sweeps."""
+    left = {label for (_, label), search in session.scheduler.searches.items() if search.unproposed}
+    for spec in (spec for spec in session.plan.method_specs if spec.label in left and spec.space.searched):
+        if points := session.warm_start.points[spec.label]:
+            lines = "".join(f"\n    from {one.sweep}: {show(one.point, 200)}" for one in points)
+            yield f"{spec.label} spends {counted(len(points), 'trial')} of its budget on earlier options:{lines}"
+        elif not session.warm_start.absent:
+            kind = spec.type.name
+            yield f"{spec.label} starts afresh: no earlier trial of the type {kind} fits its ranges and budget."

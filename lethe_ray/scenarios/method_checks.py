@@ -3,9 +3,10 @@
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from lethe_ray.scenarios.one_shot.scenario import OneShot
 from lethe_ray.scenarios.one_shot.spec import OneShotSpec
 from lethe_ray.scenarios.unlearning import UNCHANGED
 from lethe_ray.storage import Folder
-from lethe_ray.storage.records import Metrics
+from lethe_ray.storage.records import Metrics, Value
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.training.runtime import WorkerCache, WorkerRuntime
 
@@ -133,22 +134,34 @@ def _resumes(harness: _Harness, first: _Run) -> None:
 
 
 def _branches(harness: _Harness, first: _Run) -> None:
-    """Change each number and switch among the later options in turn, and branch from the unchanged method."""
-    stored = harness.method.model_dump()
-    for name in later_options_of(type(harness.method)):
-        if isinstance(value := stored[name], int | float):
-            changed = (
-                (not value) if isinstance(value, bool) else value + 1 if isinstance(value, int) else value / 2 or 0.1
-            )
-            try:
-                other = _Harness(type(harness.method).parse(stored | {name: changed}), harness.kind, harness.cache)
-            except BadValue:
-                continue
+    """Change each of the later options in turn, and branch from the unchanged method."""
+    method, stored = type(harness.method), harness.method.model_dump()
+    for name in later_options_of(method):
+        others = []
+        for changed in _other_values(stored[name], method.model_fields[name].annotation):
+            with suppress(BadValue):
+                others.append((changed, _Harness(method.parse(stored | {name: changed}), harness.kind, harness.cache)))
+        if not others:
+            raise _Broken(f"No other value of {name} could be tried. Give it a number or a choice with room to change.")
+        for changed, other in others:
             harness.run(kept=(kept := WorkerCache()))
             if other.run(kept=kept).weights != other.run().weights:
                 raise _Broken(
                     f"With {name} = {changed}, a branch and a run of its own differ. Take {name} out of them."
                 )
+
+
+def _other_values(value: Value, annotation: Any) -> list[Value]:
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, int | float):
+        return [value + 1, value - 1] if isinstance(value, int) else [value / 2 or 0.1]
+    if isinstance(value, list):
+        return [value[:-1]] if value else []
+    choices = [
+        one for part in (annotation, *get_args(annotation)) if get_origin(part) is Literal for one in get_args(part)
+    ]
+    return [one for one in choices if one != value]
 
 
 def _acts(harness: _Harness, first: _Run) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from lethe_ray.config.plan import Plan
 from lethe_ray.errors import CorruptFileError
 from lethe_ray.storage.records import TABLE_FILES, Manifest, Record, SweepFolder
-from lethe_ray.tuning.warm_start import Borrowed, borrowed_points
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +22,8 @@ class History:
     """Whether the tables now in the folder show results that the next ones will not."""
     carried_over: dict[str, int] = field(default_factory=dict)
     """For each method whose search space has changed, how many of its earlier trials lie in the new one."""
-    borrowed: dict[str, list[Borrowed]] = field(default_factory=dict)
-    """For each method, the points from other sweeps that it tries first."""
-    sources: dict[str, str] = field(default_factory=dict)
-    """The sweep that each such trial came from, at this start or an earlier one."""
+    borrowed: dict[str, str] = field(default_factory=dict)
+    """The trials that earlier starts took from other sweeps, as in the manifest."""
 
     @classmethod
     def read(cls, plan: Plan, manifest: Manifest, records: list[Record]) -> "History":
@@ -44,15 +41,13 @@ class History:
         adopted = [record for record in records if fits(record)]
         adopted_ids = {record.id for record in adopted}
         set_aside = [record for record in records if record.id not in adopted_ids]
-        borrowed, tried = borrowed_points(plan), {record.trial for record in records}
-        sources = {one.trial: one.sweep for points in borrowed.values() for one in points if one.trial not in tried}
         try:
             previous = plan.folder.load_manifest()
         except CorruptFileError as error:
             logger.warning("%s. It is written again.", error)
-            return cls(adopted, set_aside, bool(set_aside), {}, borrowed, sources)
+            return cls(adopted, set_aside, supersedes=bool(set_aside))
         if previous is None:
-            return cls(adopted, set_aside, False, {}, borrowed, sources)
+            return cls(adopted, set_aside, supersedes=False)
         spaces = [(method.label, method.type, method.searched) for method in previous.methods]
         carried_over = {
             method.label: count
@@ -62,7 +57,7 @@ class History:
         }
         reranked = bool(adopted) and previous.rules != manifest.rules
         supersedes = reranked or any(map(previous.covers, set_aside))
-        return cls(adopted, set_aside, supersedes, carried_over, borrowed, sources | previous.borrowed)
+        return cls(adopted, set_aside, supersedes, carried_over, previous.borrowed)
 
 
 def archive(folder: SweepFolder) -> str:

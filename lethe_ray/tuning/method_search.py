@@ -1,5 +1,6 @@
 """Searches for one method's best options in one scenario."""
 
+from collections.abc import Iterable
 from statistics import fmean
 
 from lethe_ray.config.plan import MethodSearchSpec
@@ -43,7 +44,6 @@ class MethodSearch:
         # A sampler seeded as at the last start would propose the same points again.
         seed = derive_seed(*manifest.seeds["search"], len({record.trial for record in own}))
         self._study = Study(method_spec.space, sampler, method_spec.budget, manifest.objectives, manifest.require, seed)
-        self._study.try_first(one.point for one in history.borrowed.get(method_spec.label, ()))
         for record in sorted(own, key=lambda record: record.number or 0):
             assert record.trial is not None
             if record.trial not in self.configs:
@@ -60,6 +60,9 @@ class MethodSearch:
     @property
     def settled(self) -> bool:
         return not self.open and not self.unproposed
+
+    def try_first(self, points: Iterable[Point]) -> None:
+        self._study.try_first(points)
 
     def propose(self) -> TrialConfig | None:
         point = self._study.ask()

@@ -1,13 +1,15 @@
-"""Finds the best trials of the earlier sweeps in `search.start_from`, which a search then tries first."""
+"""Finds the best trials of the earlier sweeps in `search.start_from`, which a search then runs first."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from lethe_ray.config.plan import MethodSearchSpec, Plan
 from lethe_ray.config.space import Point
-from lethe_ray.errors import BadValue, InputError
+from lethe_ray.errors import BadValue, InputError, suggest, under
 from lethe_ray.storage import digest
+from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.results import SweepResults, as_costs, open_sweep
 
 POINTS = 3
@@ -22,31 +24,49 @@ class Borrowed:
     sweep: str
 
 
-def borrowed_points(plan: Plan) -> dict[str, list[Borrowed]]:
-    """Return each label's points, taken from the earlier searches in turn. No metric is carried over."""
-    with plan.cells[0].raw.with_source_location():
-        earlier = {name: _read(plan, name, index) for index, name in enumerate(plan.settings.search.start_from)}
-    found = {}
-    for spec in plan.method_specs:
-        ranked = [points for name, results in earlier.items() for points in _ranked(plan, spec, name, results)]
-        distinct: dict[str, Borrowed] = {}
-        for one in filter(None, itertools.chain(*itertools.zip_longest(*ranked))):
-            distinct.setdefault(one.trial, one)
-        found[spec.label] = list(distinct.values())[:POINTS] if spec.space.searched else []
-    return found
+@dataclass(frozen=True)
+class WarmStart:
+    points: dict[str, list[Borrowed]]
+    """For each label, the points that it tries first."""
+    absent: dict[str, str]
+    """For each name that is no sweep, the error. Only a sweep that has yet to take its points must raise it."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "WarmStart":
+        earlier, absent, raw = {}, {}, plan.cells[0].raw
+        for index, name in enumerate(plan.settings.search.start_from):
+            key = "search", "start_from", index
+            try:
+                _, earlier[name] = open_sweep(plan.storage.path(name))
+            except InputError as error:
+                absent[name] = raw.explain(BadValue(key, _no_sweep(plan, name, error)))
+            with raw.with_source_location(), under(*key):
+                _check(plan, name, earlier.get(name))
+        return cls({spec.label: _best(plan, spec, earlier) for spec in plan.method_specs}, absent)
 
 
-def _read(plan: Plan, name: str, index: int) -> SweepResults:
-    key = "search", "start_from", index
+def _no_sweep(plan: Plan, name: str, error: InputError) -> str:
+    found = Path(plan.storage.location).glob(f"*/{SweepFolder.MANIFEST}") if plan.storage.is_local else ()
+    others = sorted({path.parent.name for path in found} - {plan.name, name})
+    advice = suggest(Path(name).stem, others) if others else "Run that sweep first."
+    return f"must name a sweep in the same storage: {str(error).partition('. ')[0]}. {advice}"
+
+
+def _check(plan: Plan, name: str, results: SweepResults | None) -> None:
     if name == plan.name:
-        raise BadValue(key, "is this sweep, which keeps its own trials anyway. Remove it.")
-    try:
-        _, results = open_sweep(plan.storage.path(name))
-    except InputError as error:
-        raise BadValue(key, f"must name a sweep in the same storage: {str(error).partition('. ')[0]}.") from error
-    if used := sorted(set(results.manifest.seeds["search"]) & set(plan.seeds["final"])):
-        raise BadValue(key, f"searched on seed {used[0]}, so that is no fresh seed here. Change seeds.final.")
-    return results
+        raise BadValue((), "is this sweep, which keeps its own trials anyway. Remove it.")
+    if results and (used := sorted(set(results.manifest.seeds["search"]) & set(plan.seeds["final"]))):
+        raise BadValue((), f"searched on seed {used[0]}, so that is no fresh seed here. Change seeds.final.")
+
+
+def _best(plan: Plan, spec: MethodSearchSpec, earlier: dict[str, SweepResults]) -> list[Borrowed]:
+    """Return the points that fit the budget after the method's defaults, from each earlier search in turn."""
+    ranked = [points for name, results in earlier.items() for points in _ranked(plan, spec, name, results)]
+    default, distinct = spec.space.default_point(), dict[str, Borrowed]()
+    for one in itertools.chain(*itertools.zip_longest(*ranked)):
+        if one and one.point != default:
+            distinct.setdefault(one.trial, one)
+    return list(distinct.values())[: min(POINTS, spec.budget - (default is not None))]
 
 
 def _ranked(plan: Plan, spec: MethodSearchSpec, name: str, results: SweepResults) -> Iterator[list[Borrowed]]:

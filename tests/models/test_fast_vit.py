@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from support import build_model
@@ -96,3 +99,9 @@ def test_bf16_on_a_cpu_avoids_the_fused_attention_up_to_a_limit_and_takes_the_sa
         found = gradient()
     assert any("scaled_dot_product" in event.key for event in profile.key_averages()) == fused
     assert 0 < (found - expected).norm() < 0.03 * expected.norm()
+
+
+def test_another_network_does_not_import_timm_within_a_trials_time():
+    code = "import sys, torch; from lethe_ray.models import fast_vit; print(fast_vit.applies(torch.nn.Flatten()))"
+    line = [sys.executable, "-c", f"{code}; print('timm' in sys.modules)"]
+    assert subprocess.run(line, capture_output=True, text=True, check=True).stdout.split() == ["False", "False"]

@@ -1,5 +1,7 @@
 """Trials that branch from one another or train ahead, against the same trials run on their own."""
 
+from typing import Literal
+
 import pytest
 from support import execute, run_here, session_of, tiny_sweep
 
@@ -82,12 +84,14 @@ def test_two_workers_each_keep_to_their_own_splits_and_a_short_grid_stays_scatte
 
 
 class Scaled(OneShotMethod, Recipe):
-    later_options = "epochs", "scale"
+    later_options = "epochs", "scale", "sign"
+    sign: Literal["plus", "minus"] = "plus"
     scale: float = 0.5
-    early: bool = False
+    early: str = ""
 
     def unlearn(self, model, forget, retain, context):
-        model.network.head.weight.data *= self.scale if self.early else 1
+        factors = {"scale": self.scale, "sign": 1 if self.sign == "plus" else -1}
+        model.network.head.weight.data *= factors.get(self.early, 1)
         fit_images(model, retain, self, context)
         model.network.head.weight.data *= self.scale
 
@@ -98,10 +102,10 @@ class Inheriting(LetheViT):
         super().unlearn(model, forget, retain, context)
 
 
-def test_a_wrong_declaration_fails_the_check():
-    assert check_method(Scaled, {"epochs": 1}) == []
-    (problem,) = check_method(Scaled, {"epochs": 1, "early": True})
-    assert "With scale = 0.25, a branch and a run of its own differ" in problem
+@pytest.mark.parametrize(("name", "value"), [("scale", 0.25), ("sign", "minus")])
+def test_a_wrong_declaration_fails_the_check(name, value):
+    (problem,) = check_method(Scaled, {"epochs": 1, "early": name})
+    assert f"With {name} = {value}, a branch and a run of its own differ" in problem
 
 
 def test_a_subclass_does_not_inherit_the_declaration(tmp_path, trained):

@@ -30,15 +30,17 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
     low = sorted(ranked)[2]
     methods = f"methods={{ft: {{epochs: 2, lr: {{min: {low}, max: 0.3}}}}, ga: {{epochs: 1, {RANGE}}}}}"
     settings = methods, *SEARCH, "search.trials=4"
-    session, _ = run_here(tiny_sweep(storage, *settings, "search.start_from=[earlier]"))
+    planned = "\n".join(preview(session_of(warm := tiny_sweep(storage, *settings, "search.start_from=[earlier]"))))
+    session, _ = run_here(warm)
     key = session.manifest.scenarios[0].key
     ft, ga = ([one.runs[0].params for one in session.scheduler.results.trials(key, name)] for name in ("ft", "ga"))
     assert [(one["lr"], one["epochs"]) for one in ft[:3]] == [(lr, 2) for lr in ranked if lr >= low][:3]
     assert len(ft) == len(ga) == 4
-    assert "Note: ft starts with the options of 3 trials of earlier, within its budget." in preview(session)
-    assert any(line.startswith("Note: ga starts afresh") for line in preview(session))
+    assert f'ft spends 3 trials of its budget on earlier options:\n    from earlier: {{"lr": {ft[0]["lr"]}}}' in planned
+    assert "ga starts afresh: no earlier trial of the type ga" in planned
 
     shutil.rmtree(storage / "earlier")
+    run_here(warm | {"search": warm["search"] | {"trials": 5}})
     said = [
         line for line in verdict(session_of(tiny_sweep(storage, *settings)).scheduler.results, key) if "took" in line
     ]
@@ -48,7 +50,11 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        (["search.start_from=[erlier]"], r"start_from.*must name a sweep in the same storage: .*erlier holds no sweep"),
+        (
+            ["search.start_from=[erlier]"],
+            r"start_from.*must name a sweep in the same storage: .*Did you mean 'earlier'",
+        ),
+        (["search.start_from=[runs/earlier]"], "Did you mean 'earlier'"),
         (["search.start_from=[tiny]"], "is this sweep"),
         (["search.start_from=[earlier]", "seeds.final=[4, 5]"], "searched on seed 5"),
         (["search={sampler: gp, trials: 201}"], "search.trials.*at most 200"),
@@ -56,7 +62,14 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
 )
 def test_bad_search_settings_are_refused(earlier, changes, words):
     with pytest.raises(InputError, match=words):
-        session_of(tiny_sweep(earlier[0], *changes))
+        session_of(tiny_sweep(earlier[0], *changes)).begin()
+
+
+def test_a_dry_run_notes_an_absent_sweep_and_the_defaults_keep_their_place_in_a_small_budget(earlier):
+    assert "never holds no sweep" in preview(session_of(tiny_sweep(earlier[0], "search.start_from=[never]")))[-1]
+    settings = f"methods={{ft: {{{RANGE}}}}}", "search.start_from=[earlier]", *SEARCH
+    starts = [session_of(tiny_sweep(earlier[0], *settings, f"search.trials={count}")).warm_start for count in (1, 2)]
+    assert [[one.point["lr"] for one in start.points["ft"]] for start in starts] == [[], earlier[1][:1]]
 
 
 @pytest.mark.filterwarnings("error")

@@ -33,9 +33,10 @@ class OneShotMethod(MethodOptions):
     suits: ClassVar[Sequence[RequestKind]] = "images", "classes"
     """The requests that it was made for: single images, whole classes or both. A sweep warns about others."""
     later_options: ClassVar[Sequence[str]] = ()
-    """The options that reach its first fit only through that fit's recipe, if at all, with its length first.
+    """The options that reach its first fit only through that fit's recipe, if at all.
 
-    Trials that differ only in these share the epochs that they have in common. A subclass must declare them again.
+    Trials that differ only in these share the epochs that they have in common. A grid runs them in rising order, so
+    the first fit's length comes first. A subclass must declare them again.
     """
 
     def data_needed(self) -> Sequence[DataName]:
@@ -73,7 +74,8 @@ class OneShotMethod(MethodOptions):
 
 def later_options_of(method: type) -> Sequence[str]:
     """Return a class's own `later_options`. Inherited ones may not hold, since a subclass can change the training."""
-    return tuple(vars(method).get("later_options", ()))
+    declared = vars(method).get("later_options", ())
+    return (declared,) if isinstance(declared, str) else tuple(declared)
 
 
 def beginning_of(method: Options) -> str:
