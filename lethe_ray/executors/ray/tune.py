@@ -154,12 +154,8 @@ def run_experiment(queue: JobQueue, resource_plan: ResourcePlan, capacity: Capac
     runner = Runner(ray.put(queue.context), resource_plan, StorageAccess.of(lease.claim))
     with tempfile.TemporaryDirectory(prefix="lethe-tune-") as scratch:
         if resource_plan.runner == "actor":
-            _tune(
-                _DriverState(queue, resource_plan, capacity, lease, None),
-                runner.in_actor,
-                resource_plan.bundle,
-                scratch,
-            )
+            state = _DriverState(queue, resource_plan, capacity, lease, None)
+            _tune(state, runner.in_actor, resource_plan.bundle, scratch)
         else:
             from lethe_ray.executors.ray.train import dispatching, relay  # an actor never needs Ray Train
 

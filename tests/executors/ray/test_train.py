@@ -1,6 +1,9 @@
 """Ray Train workers that serve many jobs, in a sweep on a real Ray."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -25,6 +28,18 @@ class Notes(OneShotMethod):
             time.sleep(600)
         1 / self.knob
 """
+ON_THE_USERS_RAY = """
+import sys, time
+import ray
+import lethe_ray
+from lethe_ray.executors.ray import compat
+
+with compat.on_loopback():
+    ray.init(address="local", include_dashboard=False, num_cpus=1)
+    results = lethe_ray.run_sweep(sys.argv[1], quiet=True)
+    task = ray.remote(num_cpus=1)(lambda: "the core is free").remote()
+    print(results.trials.status.tolist(), ray.get(task, timeout=45))
+"""
 
 
 @pytest.mark.slow
@@ -46,3 +61,13 @@ def test_a_worker_outlasts_jobs_and_errors_and_is_replaced_when_it_or_its_trial_
     seen = pids.read_text().split()
     assert [seen.index(pid) for pid in seen] == [0, 0, 0, 3, 4, 4]
     assert figures(storage / "other").query("method == 'own'").status.tolist() == ["failed", "ok", "ok", "ok"]
+
+
+@pytest.mark.slow
+def test_the_workers_leave_a_users_own_ray_when_the_sweep_ends(references, tmp_path):
+    storage = shutil.copytree(references, tmp_path / "runs")
+    sweep = tiny_sweep(storage, "name=other", "seeds.final=[]", "methods={ft: {epochs: 1}}", "resources.runner=train")
+    line = [sys.executable, "-c", ON_THE_USERS_RAY, write_sweep(tmp_path / "sweep.yaml", sweep)]
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
+    result = subprocess.run(line, capture_output=True, text=True, timeout=400, check=False, env=environment)
+    assert f"{['ok'] * 4} the core is free" in result.stdout, result.stderr
