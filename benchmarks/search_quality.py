@@ -26,7 +26,7 @@ from lethe_ray.tuning.session import Session
 QUICKSTART = Path(__file__).parents[1] / "sweeps/quickstart.yaml"
 BUDGET, TARGET, BLOCK = 30, 10, 20
 SEEDS = (*range(BLOCK), *range(100, 100 + BLOCK))
-"""The samplers' settings were chosen on the first block of seeds, and the second is fresh."""
+"""Two blocks, which show how unsteady the median is."""
 
 
 class _Reached(Exception):
@@ -63,7 +63,6 @@ def searches(seed: int, goal: float, storage: Path) -> dict[str, list[float]]:
     """The warm one starts from the random search on another forget set, whose 30 trials it does not count."""
     settings: dict[str, dict[str, Any]] = {
         "tpe": {},
-        "gp": {"sampler": "gp"},
         "warm": {"start_from": [f"random{seed ^ 1}"]},
     }
     return {name: gaps(name, seed, storage, search, goal) for name, search in settings.items()}

@@ -10,7 +10,6 @@ from lethe_ray.storage.records import Direction
 
 DEFAULT_TRIALS = 30
 MAX_TRIALS = 10_000
-MAX_GP_TRIALS = 200
 
 
 class Bounds(Options):
@@ -27,20 +26,13 @@ class Bounds(Options):
 
 
 class Search(Options):
-    sampler: Literal["tpe", "gp", "nsga2", "random", "grid"] = "tpe"
+    sampler: Literal["tpe", "nsga2", "random", "grid"] = "tpe"
     trials: Annotated[Integer, Field(ge=1, le=MAX_TRIALS)] | None = None
     """The number of trials per method. The default is the whole of a grid, and otherwise `DEFAULT_TRIALS`."""
     objectives: Annotated[dict[str, Direction], Field(min_length=1)] | None = None
     require: dict[str, Bounds] = {}
     start_from: Annotated[list[str], Field(max_length=20)] = []
     """The names of earlier sweeps in the same storage, whose best trials are tried first."""
-
-    @model_validator(mode="after")
-    def _affordable(self) -> Self:
-        if self.sampler == "gp" and (self.trials or 0) > MAX_GP_TRIALS:
-            problem = f"gp takes at most {MAX_GP_TRIALS}, since each proposal takes longer than the last."
-            raise BadValue(("trials",), f"{problem} Lower it, or use tpe.")
-        return self
 
 
 class Seeds(Options):

@@ -1,6 +1,6 @@
 """Searches for one method's best options in one scenario."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from statistics import fmean
 
 from lethe_ray.config.plan import MethodSearchSpec
@@ -61,7 +61,7 @@ class MethodSearch:
     def settled(self) -> bool:
         return not self.open and not self.unproposed
 
-    def try_first(self, points: Iterable[Point]) -> None:
+    def try_first(self, points: Sequence[Point]) -> None:
         self._study.try_first(points)
 
     def propose(self) -> TrialConfig | None:

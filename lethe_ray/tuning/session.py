@@ -40,7 +40,7 @@ class Session:
         context = JobContext(by_key, plan.folder, ReferenceCache(plan.storage), manifest.id)
         self.scheduler = JobScheduler(plan, self.manifest, context, self.history)
         for (_, label), search in self.scheduler.searches.items():
-            search.try_first(one.point for one in self.warm_start.points[label])
+            search.try_first([one.point for one in self.warm_start.points[label]])
 
     def missing_sources(self) -> list[str]:
         """Return an error for each sweep of `search.start_from` that is absent, and from which nothing was taken."""

@@ -3,17 +3,17 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
 from lethe_ray.config.space import MAX_GRID, Choice, Point, Range, Space
 from lethe_ray.storage import digest
 from lethe_ray.storage.records import Limit, Objectives, Status, Value, as_scalar
-from lethe_ray.training.seeds import derive_seed
 from lethe_ray.tuning.grid import GridOrder
 
 _REPEATS_BEFORE_LISTING = 10
@@ -31,8 +31,7 @@ class Study:
         self._objectives = objectives
         self._require = require
         self._is_grid, self._budget = sampler == "grid", budget
-        self._seed = seed
-        self._attempts = 1 if sampler == "gp" else None  # asked again, it would give the same point
+        self._sampler = partial(_sampler, sampler, budget, len(space.searched), seed)
         self._first = [] if (default := space.default_point()) is None else [default]
         self._grid_order: GridOrder | None = None
         self._running: dict[str, Point] = {}
@@ -40,12 +39,15 @@ class Study:
         self._distributions = {name: _distribution(dimension) for name, dimension in space.searched.items()}
         self._asked: dict[str, optuna.Trial | None] = {}
         self.optuna = optuna.create_study(
-            sampler=_sampler(sampler, budget, len(space.searched), seed),
+            sampler=self._sampler(warm=False),
             directions=["minimize" if direction == "min" else "maximize" for direction in objectives.values()],
         )
 
-    def try_first(self, points: Iterable[Point]) -> None:
+    def try_first(self, points: Sequence[Point]) -> None:
+        """Before the first `ask`, add points that are known to be good. TPE then needs fewer random ones."""
         self._first += points
+        if points and isinstance(self.optuna.sampler, TPESampler):
+            self.optuna.sampler = self._sampler(warm=True)
 
     def ask(self) -> Point | None:
         """Return a new point, or `None` once the space is exhausted."""
@@ -59,16 +61,12 @@ class Study:
             found = self._grid_order.take(self._running.values())
             return None if found is None else self.add(found)
         listable = self._space.size <= MAX_GRID
-        for _ in range(self._attempts or (_REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP)):
+        for _ in range(_REPEATS_BEFORE_LISTING if listable else _REPEATS_BEFORE_GIVING_UP):
             trial = self.optuna.ask(self._distributions)
             if digest(point := self._point(trial)) not in self._asked:
                 self._asked[digest(point)] = trial
                 return point
             self.optuna.tell(trial, state=TrialState.FAIL)
-        if not listable:
-            at_random = optuna.create_study(sampler=RandomSampler(derive_seed(self._seed, len(self._asked))))
-            drawn = (self._point(at_random.ask(self._distributions)) for _ in range(_REPEATS_BEFORE_GIVING_UP))
-            unasked = (point for point in drawn if digest(point) not in self._asked)
         return next(map(self.add, unasked), None)
 
     def _point(self, trial: optuna.Trial) -> Point:
@@ -101,12 +99,10 @@ class Study:
         self.optuna.tell(trial, [metrics.get(name, worst[direction]) for name, direction in self._objectives.items()])
 
 
-def _sampler(name: str, budget: int, dimensions: int, seed: int) -> BaseSampler:
+def _sampler(name: str, budget: int, dimensions: int, seed: int, *, warm: bool) -> BaseSampler:
     # Optuna's own 10 random trials and population of 50 would make a small budget a purely random search.
     if name == "tpe":
-        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // 6)))
-    if name == "gp":
-        return GPSampler(seed=seed, n_startup_trials=4)
+        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, budget // (6 if warm else 3))))
     if name == "nsga2":
         # With its default crossover and mutation, NSGA-II over a single option is exactly random search.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
@@ -128,10 +124,9 @@ def _distribution(dimension: Choice | Range) -> BaseDistribution:
 
 
 def _from_optuna(dimension: Choice | Range, value: float) -> Value:
-    """Return the option's value for Optuna's. Steps and the ends of a range lose their rounding error."""
+    """Return the option's value for Optuna's. Stepped values lose their rounding error, and others are clipped."""
     if isinstance(dimension, Choice):
         return next(choice for choice in dimension if as_scalar(choice) == value)
     if dimension.step is not None:
         return dimension.at(round(dimension.steps_to(value)))
-    ends = [end for end in (dimension.low, dimension.high) if math.isclose(value, end, rel_tol=1e-12)]
-    return ends[0] if ends else min(max(float(value), dimension.low), dimension.high)
+    return min(max(float(value), dimension.low), dimension.high)

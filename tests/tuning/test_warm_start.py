@@ -1,16 +1,13 @@
-"""Searches that start from earlier sweeps, and the Gaussian-process sampler."""
+"""Searches that start from earlier sweeps."""
 
-import math
 import shutil
 
 import pytest
-from support import plan_of, run_here, session_of, tiny_sweep
+from support import run_here, session_of, tiny_sweep
 
 from lethe_ray import InputError
 from lethe_ray.report.preview import preview
 from lethe_ray.report.verdict import verdict
-from lethe_ray.storage.records import Limit
-from lethe_ray.tuning.study import Study
 
 RANGE = "lr: {min: 1e-3, max: 0.3, log: true}"
 SEARCH = "seeds.final=[]", "search.objectives={kl_test: min}"
@@ -57,7 +54,6 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
         (["search.start_from=[runs/earlier]"], "Did you mean 'earlier'"),
         (["search.start_from=[tiny]"], "is this sweep"),
         (["search.start_from=[earlier]", "seeds.final=[4, 5]"], "searched on seed 5"),
-        (["search={sampler: gp, trials: 201}"], "search.trials.*at most 200"),
     ],
 )
 def test_bad_search_settings_are_refused(earlier, changes, words):
@@ -70,26 +66,3 @@ def test_a_dry_run_notes_an_absent_sweep_and_the_defaults_keep_their_place_in_a_
     settings = f"methods={{ft: {{{RANGE}}}}}", "search.start_from=[earlier]", *SEARCH
     starts = [session_of(tiny_sweep(earlier[0], *settings, f"search.trials={count}")).warm_start for count in (1, 2)]
     assert [[one.point["lr"] for one in start.points["ft"]] for start in starts] == [[], earlier[1][:1]]
-
-
-@pytest.mark.filterwarnings("error")
-def test_gp_closes_in_on_the_best_allowed_point_past_diverged_and_running_trials(tmp_path, capfd):
-    (spec,) = plan_of(tiny_sweep(tmp_path, "methods={ft: {lr: {min: 1e-4, max: 1, log: true}}}")).method_specs
-    study, allowed = Study(spec.space, "gp", 20, {"gap": "min"}, {"size": Limit(min=-2.5)}, seed=0), []
-    running = [study.ask()]
-    for _ in range(20):
-        running.append(study.ask())
-        size = math.log10((point := running.pop(0))["lr"])
-        metrics = {} if size > -1 else {"gap": (size + 3) ** 2, "size": size}
-        study.tell(point, "ok" if metrics else "diverged", metrics)
-        allowed += [size] * (size >= -2.5)
-    assert (min(allowed), capfd.readouterr().err) == (pytest.approx(-2.5, abs=0.1), "")
-
-
-def test_gp_uses_its_whole_budget_on_new_points_when_the_best_is_at_an_end(tmp_path):
-    (spec,) = plan_of(tiny_sweep(tmp_path, "methods={ft: {lr: {min: 1e-3, max: 0.1, log: true}}}")).method_specs
-    study, tried = Study(spec.space, "gp", 14, {"gap": "min"}, {}, seed=0), set()
-    for _ in range(14):
-        study.tell(point := study.ask(), "ok", {"gap": math.log(point["lr"])})
-        tried.add(f"{point['lr']:.9g}")
-    assert len(tried) == 14
