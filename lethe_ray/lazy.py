@@ -12,7 +12,7 @@ __all__ = ["Deferred", "F", "Tensor", "collect_garbage_rarely", "nn", "torch"]
 
 
 def collect_garbage_rarely() -> None:
-    """Make the large imports a fifth faster. It changes the whole process, so call it only in one of our own."""
+    """Make the large imports faster. It changes the whole process, so call it only in one of our own."""
     gc.set_threshold(50_000)
 
 

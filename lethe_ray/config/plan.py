@@ -33,6 +33,7 @@ from lethe_ray.storage.records import (
     Phase,
     ScenarioEntry,
     SweepFolder,
+    Value,
 )
 from lethe_ray.storage.references import ReferenceCache
 from lethe_ray.user_code.target import Target
@@ -49,6 +50,10 @@ class MethodSearchSpec:
     type: MethodType
     space: Space
     budget: int
+
+    def trial_id(self, params: Mapping[str, Value]) -> str:
+        """Return the ID of the trial with these options. Stored records are found by it."""
+        return digest([self.type.key, params])
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from lethe_ray.errors import CorruptFileError, Diverged
 from lethe_ray.lazy import nn
 from lethe_ray.methods.method_type import MethodType
+from lethe_ray.options import Options
 from lethe_ray.scenarios.base import ByModel, Outcome, Reference, Scenario
 from lethe_ray.storage import digest
 from lethe_ray.storage.checkpoints import Checkpoints
@@ -164,21 +165,15 @@ class AddMetrics(Job):
 
 
 @dataclass(frozen=True)
-class RunMethod(Job):
+class TrialJob(Job):
+    """Work on one run of a trial."""
+
     phase: Phase
     config: TrialConfig
-    measured: ByModel
-    keep_weights: bool
-    earlier_costs: Metrics
-    """The costs of a finished run that is repeated only for its weights. A new timing could change the winner."""
 
     @property
-    def id(self) -> str:
+    def run_id(self) -> str:
         return record_id(self.scenario, self.config.label, self.config.id, self.phase, self.seed)
-
-    @property
-    def title(self) -> str:
-        return f"{self.config.label} #{self.config.number}, {self.phase} seed {self.seed}"
 
     @property
     def epochs(self) -> int:
@@ -186,6 +181,25 @@ class RunMethod(Job):
 
     def workers(self, most: int) -> int:
         return most if self.config.data_parallel else 1
+
+    def options(self) -> Options:
+        return self.config.type.load().parse(self.config.params)
+
+
+@dataclass(frozen=True)
+class RunMethod(TrialJob):
+    measured: ByModel
+    keep_weights: bool
+    earlier_costs: Metrics
+    """The costs of a finished run that is repeated only for its weights. A new timing could change the winner."""
+
+    @property
+    def id(self) -> str:
+        return self.run_id
+
+    @property
+    def title(self) -> str:
+        return f"{self.config.label} #{self.config.number}, {self.phase} seed {self.seed}"
 
     def is_stored(self, context: JobContext) -> bool:
         folder = context.folder
@@ -197,7 +211,7 @@ class RunMethod(Job):
 
     def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
         scenario = context.scenarios[self.scenario]
-        options = self.config.type.load().parse(self.config.params)
+        options = self.options()
         outcome = scenario.run(options, self.seed, SPLITS[self.phase], self.measured, context.cache, runtime)
         if not runtime.distributed.is_main_process:
             return
@@ -217,14 +231,8 @@ class RunMethod(Job):
 
 
 @dataclass(frozen=True)
-class RunAhead(Job):
+class RunAhead(TrialJob):
     """Trains a trial on a worker that would otherwise wait for a Retrain. `RunMethod` evaluates it later."""
-
-    config: TrialConfig
-
-    @property
-    def run_id(self) -> str:
-        return record_id(self.scenario, self.config.label, self.config.id, "search", self.seed)
 
     @property
     def id(self) -> str:
@@ -232,20 +240,13 @@ class RunAhead(Job):
 
     @property
     def title(self) -> str:
-        return f"training {self.config.label} #{self.config.number} ahead, search seed {self.seed}"
-
-    @property
-    def epochs(self) -> int:
-        return self.config.epochs
-
-    def workers(self, most: int) -> int:
-        return most if self.config.data_parallel else 1
+        return f"training {self.config.label} #{self.config.number} ahead, {self.phase} seed {self.seed}"
 
     def is_stored(self, context: JobContext) -> bool:
         return Checkpoints(context.folder.checkpoints).has(self.run_id)
 
     def run(self, context: JobContext, runtime: WorkerRuntime) -> None:
-        options = self.config.type.load().parse(self.config.params)
+        options = self.options()
         with suppress(Diverged):  # the trial's own job diverges again, and records it
             checkpoint = context.scenarios[self.scenario].run_ahead(options, self.seed, context.cache, runtime)
             if runtime.distributed.is_main_process:

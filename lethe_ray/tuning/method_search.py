@@ -7,7 +7,6 @@ from lethe_ray.config.plan import MethodSearchSpec
 from lethe_ray.config.space import Point
 from lethe_ray.errors import BadValue
 from lethe_ray.scenarios.base import Scenario
-from lethe_ray.storage import digest
 from lethe_ray.storage.records import Manifest, Phase, Record, Value
 from lethe_ray.training.seeds import derive_seed
 from lethe_ray.tuning.history import History
@@ -75,7 +74,7 @@ class MethodSearch:
             params, epochs = options.model_dump(), self._epochs(options)
         except BadValue:  # A user's rule may refuse a point inside a range. Its job fails with that refusal.
             params, epochs = self.method_spec.space.fixed | point, 1
-        trial = digest([self.method_spec.type.key, params])
+        trial = self.method_spec.trial_id(params)
         number = self._numbers.setdefault(trial, max(self._numbers.values(), default=-1) + 1)
         return self._add_config(trial, number, params, epochs)
 

@@ -42,10 +42,8 @@ class ReferenceScheduler:
 
     def lacks_only_retrains(self, scenario: str, seed: int) -> bool:
         """Return whether methods could train already, while models that only their evaluation needs are untrained."""
-        untrained, starts = (
-            self.untrained(scenario, seed),
-            [one for one in self._references[scenario, seed] if one.is_start],
-        )
+        untrained = self.untrained(scenario, seed)
+        starts = [one for one in self._references[scenario, seed] if one.is_start]
         return bool(untrained and starts) and not any(one.is_start for one in untrained)
 
     def measured(self, scenario: str, phase: Phase, seed: int) -> dict[str, Metrics]:

@@ -131,11 +131,11 @@ class JobScheduler(JobQueue):
         seed = self.manifest.seeds["search"][0]
         if self._references.lacks_only_retrains(search.scenario, seed):
             for config in list(search.open.values()):
-                job = RunAhead(search.scenario, seed, config)
+                job = RunAhead(search.scenario, seed, "search", config)
                 if seed in search.missing_seeds(config, "search") and not self._checkpoints.has(job.run_id):
                     yield job
             while search.unproposed and len(search.configs) < _TRIALS_AHEAD and (proposed := search.propose()):
-                yield RunAhead(search.scenario, seed, proposed)
+                yield RunAhead(search.scenario, seed, "search", proposed)
 
     def _search_jobs(self, search: MethodSearch) -> Iterator[Job]:
         seeds = self.manifest.seeds["search"]
@@ -167,7 +167,7 @@ class JobScheduler(JobQueue):
         reference_jobs = self._references.jobs(search.scenario, phase, seed)
         if not self._references.is_ready(search.scenario, phase, seed) or self._share_run(search, config, phase, seed):
             return reference_jobs
-        if phase == "search" and RunAhead(search.scenario, seed, config).id in self._running:
+        if RunAhead(search.scenario, seed, phase, config).id in self._running:
             return reference_jobs
         measured = self._references.measured(search.scenario, phase, seed)
         seeds = self.manifest.seeds

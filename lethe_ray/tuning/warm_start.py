@@ -8,7 +8,6 @@ from pathlib import Path
 from lethe_ray.config.plan import MethodSearchSpec, Plan
 from lethe_ray.config.space import Point
 from lethe_ray.errors import BadValue, InputError, suggest, under
-from lethe_ray.storage import digest
 from lethe_ray.storage.records import SweepFolder
 from lethe_ray.tuning.results import SweepResults, as_costs, open_sweep
 
@@ -89,4 +88,4 @@ def _fitted(spec: MethodSearchSpec, params: Point, sweep: str) -> Borrowed | Non
         options = spec.space.build({name: params[name] for name in spec.space.searched}).model_dump()
     except BadValue:
         return None
-    return Borrowed({name: options[name] for name in spec.space.searched}, digest([spec.type.key, options]), sweep)
+    return Borrowed({name: options[name] for name in spec.space.searched}, spec.trial_id(options), sweep)

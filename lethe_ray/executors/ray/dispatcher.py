@@ -143,9 +143,8 @@ class Dispatcher:
         if group.placement:
             self._release(group.placement)  # it would outlive a killed controller
         elif order := next((one for one in self._waiting if one.size == group.size), None):
-            self._waiting.remove(
-                order
-            )  # a group that cannot start costs a job an attempt, so this cannot go on for ever
+            # A group that cannot start costs a job an attempt, so that this cannot go on for ever.
+            self._waiting.remove(order)
             group.order = order
         if group.order:
             self._deliver(group.order, outcome)
