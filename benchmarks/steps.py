@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from workload import DEIT, RECIPE, SMALL, plan_of, sweep_of
 
-from lethe_ray.models import fast_vit
+from lethe_ray.models import fast_vit, small_maps
 from lethe_ray.models.onednn_linear import as_convolution
 from lethe_ray.models.spec import ModelSpec
 from lethe_ray.training.context import Context
 from lethe_ray.training.loop import cross_entropy, fit_images
-from lethe_ray.training.recipe import Recipe
+from lethe_ray.training.recipe import INFERENCE_BATCH, Recipe
 from lethe_ray.training.runtime import WorkerRuntime
 
 DEVICE = baseline.DEVICE
@@ -74,15 +76,20 @@ def _training(npz: Path, folder: Path, model: dict[str, Any], count: int, batch_
         counter.mod_tracker.__exit__()
         cross_entropy(ours, images[:8].inputs(ours.input_shape)).backward()
     reached, peak = counter.get_total_flops() / 8 * count / fast, 20 * len(square) ** 3 / min(products)
-    with torch.profiler.profile() as seen:
-        works[0]()
-    times = Counter({event.key.removeprefix("aten::"): event.self_cpu_time_total for event in seen.key_averages()})
+    # The profiler's records grow the heap at first, and the page faults would be charged to the copies.
+    times = min((_profile(works[0]) for _ in range(5)), key=Counter.total)
     print(
         f"training, {model['name']} at {model['args']['img_size']} px: {count / fast:.1f} images/s against "
         f"{count / slow:.1f}, {slow / fast:.2f}x; {reached / 1e9:.1f} of {peak / 1e9:.0f} GFLOP/s, "
         f"{reached / peak:.0%} of the peak (target 60% on DeiT-T)\n  a step:",
-        ", ".join(f"{name} {taken / times.total():.0%}" for name, taken in times.most_common(12)),
+        ", ".join(f"{name} {taken / times.total():.0%}" for name, taken in times.most_common(14)),
     )
+
+
+def _profile(work: Callable[[], object]) -> Counter[str]:
+    with torch.profiler.profile() as seen:
+        work()
+    return Counter({event.key.removeprefix("aten::"): event.self_cpu_time_total for event in seen.key_averages()})
 
 
 def techniques(npz: Path, folder: Path) -> None:
@@ -94,6 +101,8 @@ def techniques(npz: Path, folder: Path) -> None:
     _batched(4)
     for name in ("resnet18", "resnet50", "mobilenetv3_large_100"):
         _channels_last(name)
+    for name, size in (("resnet18", 32), ("resnet18", 64), ("resnet50", 32), ("resnet50", 64)):
+        _small_maps(name, size)
     torch.set_num_threads(cores)
 
 
@@ -122,11 +131,33 @@ def _batched(count: int) -> None:
 
 
 def _channels_last(name: str) -> None:
-    model, images = ModelSpec(name=name, input_size=[64]).factory(10, download=False).build(), torch.rand(32, 3, 64, 64)
-    passes = model.network, model  # only the second lays its input out
-    model.train()
-    before, after = by_turns([lambda run=run: run(images).sum().backward() for run in passes])
-    model.eval()
+    network = timm.create_model(name, num_classes=10)
+    _gain(f"channels last, {name} at 64 px", network, 64, network, partial(_with_channels_last, network))
+
+
+def _small_maps(name: str, size: int) -> None:
+    network = timm.create_model(name, num_classes=10)
+
+    def as_products(images: Tensor) -> Tensor:
+        with small_maps.AsProducts():
+            return _with_channels_last(network, images)
+
+    title = f"small maps as matrix products, {name} at {size} px"
+    _gain(title, network, size, partial(_with_channels_last, network), as_products)
+
+
+def _with_channels_last(network: nn.Module, images: Tensor) -> Tensor:
+    return network(images.contiguous(memory_format=torch.channels_last))
+
+
+def _gain(title: str, network: nn.Module, size: int, *passes: Callable[[Tensor], Tensor]) -> None:
+    """Print how much faster the second pass is, in training on 32 images and in evaluation on a whole batch."""
+    images = torch.rand(INFERENCE_BATCH, 3, size, size)
+    network.train()
+    before, after = by_turns(
+        [lambda run=run: (network.zero_grad(), run(images[:32]).sum().backward()) for run in passes]
+    )
+    network.eval()
     with torch.no_grad():
         slow, fast = by_turns([lambda run=run: run(images) for run in passes])
-    print(f"channels last, {name} at 64 px: {before / after:.2f}x in training and {slow / fast:.2f}x in evaluation")
+    print(f"{title}: {before / after:.2f}x in training and {slow / fast:.2f}x in evaluation")

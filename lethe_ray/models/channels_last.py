@@ -3,10 +3,14 @@
 The weights keep their layout, so a method can still take a flat view of them.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import torch
 from torch import Tensor, nn
 
-from lethe_ray.models.layers import is_stock
+from lethe_ray.models import small_maps
+from lethe_ray.models.fast_paths import is_stock
 
 _LIBRARIES = "torch.nn.", "timm.", "torchvision.models.resnet"
 """Their layers take either layout. Other code may call `view` on an activation, which would fail."""
@@ -22,6 +26,9 @@ def applies(network: nn.Module) -> bool:
     )
 
 
-def laid_out_for(network: nn.Module, images: Tensor) -> Tensor:
+@contextmanager
+def laid_out_for(network: nn.Module, images: Tensor) -> Iterator[Tensor]:
+    """Yield the input for one forward pass of the network, which must run inside the block."""
     suits = images.device.type == "cpu" and images.ndim == 4 and not images.requires_grad and applies(network)
-    return images.contiguous(memory_format=torch.channels_last) if suits else images
+    with small_maps.fastest_convolution() if suits else nullcontext():
+        yield images.contiguous(memory_format=torch.channels_last) if suits else images

@@ -58,13 +58,13 @@ class Classifier(nn.Module):
 
     def _outputs(self, inputs: Tensor, *, features: bool) -> Tensor:
         network: Any = self.network
-        tokens: Tensor | None
         if fast_vit.applies(network):
             tokens = fast_vit.head_tokens(network, inputs, self.training_block if self.training else None)
-        else:
-            inputs = channels_last.laid_out_for(network, inputs)
-            tokens = network.forward_features(inputs) if features else None
-        return cast(Tensor, network(inputs) if tokens is None else network.forward_head(tokens, pre_logits=features))
+            return cast(Tensor, network.forward_head(tokens, pre_logits=features))
+        with channels_last.laid_out_for(network, inputs) as images:
+            if features:
+                return cast(Tensor, network.forward_head(network.forward_features(images), pre_logits=True))
+            return cast(Tensor, network(images))
 
     def serialise(self) -> bytes:
         """Return the network's weights, as a `model.safetensors` that timm reads."""

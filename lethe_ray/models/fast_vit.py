@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lethe_ray.models.layers import is_stock
+from lethe_ray.models.fast_paths import is_stock
 
 BlockRunner = Callable[[nn.Module, Tensor], Tensor]
 _FEW_TOKENS = 32

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 
 from torch import nn
 
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-
 
 def weight_layers(model: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
     """Return the linear and convolutional layers by name, in the order in which the network defines them."""
@@ -38,15 +36,3 @@ def freeze_statistics(modules: Iterable[nn.Module]) -> None:
     for module in modules:
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.training = False
-
-
-def is_stock(network: nn.Module) -> bool:
-    """Return whether no hook, replaced `forward` or active dropout would notice a fast path."""
-    watched = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
-    return not watched and not any(map(_is_special, network.modules()))
-
-
-def _is_special(module: nn.Module) -> bool:
-    attributes = vars(module)
-    drops = isinstance(module, nn.Dropout) and module.training and module.p > 0
-    return drops or any(map(attributes.get, _HOOKS)) or "forward" in attributes or "forward_features" in attributes

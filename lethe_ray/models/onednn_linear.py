@@ -16,6 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from lethe_ray.models.fast_paths import is_checkpointed, is_recorded
+
 _ZEN_5 = 26
 """The `cpu family` of Zen 5 in /proc/cpuinfo."""
 _MIN_IMAGES = 16
@@ -26,8 +28,7 @@ _MIN_TOKENS, _MIN_ROWS, _MIN_PRODUCTS = 8, 256, 6_000_000
 
 def fastest_linear(device: torch.device) -> AbstractContextManager[object]:
     """Return a context for one forward pass, in which linear layers use the faster kernel."""
-    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    return _AsConvolutions() if device.type == "cpu" and not recorded and onednn_is_quicker() else nullcontext()
+    return _AsConvolutions() if device.type == "cpu" and not is_recorded() and onednn_is_quicker() else nullcontext()
 
 
 @cache
@@ -54,7 +55,7 @@ class _AsConvolutions(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func is F.linear and not kwargs and _is_worth_converting(*args[:2]) and not _is_checkpointed():
+        if func is F.linear and not kwargs and _is_worth_converting(*args[:2]) and not is_checkpointed():
             return as_convolution(*args)
         return func(*args, **(kwargs or {}))
 
@@ -69,12 +70,3 @@ def _is_worth_converting(tokens: Tensor, weight: Tensor) -> bool:
         and rows >= max(_MIN_ROWS, _MIN_TOKENS * len(tokens))
         and rows * weight.numel() >= _MIN_PRODUCTS
     )
-
-
-def _is_checkpointed() -> bool:
-    """Detect activation checkpointing, whose backward pass reruns the layer as linear and expects the same tensors."""
-    try:
-        with torch.autograd.graph.disable_saved_tensors_hooks("raised only if there are hooks already"):
-            return False
-    except RuntimeError:
-        return True

@@ -18,7 +18,8 @@ class PlainClassifier(Classifier):
             return super()._outputs(inputs, features=features)
         if features:
             return head_input(self.network, lambda: self.network(inputs))
-        return logits_of(self.network(channels_last.laid_out_for(self.network, inputs)))
+        with channels_last.laid_out_for(self.network, inputs) as images:
+            return logits_of(self.network(images))
 
 
 def logits_of(output: Any) -> Tensor:

@@ -11,7 +11,8 @@ FACTORY = ModelFactory("resnet10t", {}, 3, (3, 40, 40), (0.5,) * 3, (0.25,) * 3)
 
 
 def is_last(network, images):
-    return not channels_last.laid_out_for(network, images).is_contiguous()
+    with channels_last.laid_out_for(network, images) as laid_out:
+        return not laid_out.is_contiguous()
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "mobilenetv3_small_050"])
