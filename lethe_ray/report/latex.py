@@ -10,7 +10,7 @@ from lethe_ray.evaluation.one_shot import RELEARNED
 from lethe_ray.report.paper import Table, escaped_cells, on_one_line, titled_tables
 from lethe_ray.report.ranking import Ranking
 from lethe_ray.report.tables import summary_rows
-from lethe_ray.report.verdict import basis
+from lethe_ray.report.verdict import basis, borrowing
 from lethe_ray.storage.records import ScenarioEntry
 from lethe_ray.tuning.results import SweepResults
 
@@ -39,10 +39,10 @@ def latex(results: SweepResults) -> bytes:
     entries, names = manifest.scenarios, _compared_metrics(results)
     for start in range(0, len(entries) if len(entries) > 1 else 0, _SCENARIOS_IN_A_TABLE):
         group = entries[start : start + _SCENARIOS_IN_A_TABLE]
+        notes = [note for entry in group for note in borrowing(summary_rows(results, entry.key), manifest)]
         for first in range(0, len(names), width := _MOST_COLUMNS // len(group)):
-            caption = basis(manifest) + " Bold: the best method of a scenario, and those that tie with it." * (
-                not first
-            )
+            bold = [] if first else ["Bold: the best method of a scenario, and those that tie with it."]
+            caption = " ".join([basis(manifest), *bold, *dict.fromkeys(notes)])
             tabular = list(_across(results, group, names[first : first + width]))
             tables.append((f"{manifest.name}: all scenarios", caption, tabular))
     tables += [(title, table.caption, list(_tabular(table))) for title, table in titled_tables(results)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lethe_ray.evaluation.by_image import IMAGE_GAP
 from lethe_ray.report.ranking import CONFIDENCE, Difference, Ranking, controls
 from lethe_ray.report.tables import SummaryRow, scenario_title, shown_metrics, summary_rows
-from lethe_ray.report.verdict import basis
+from lethe_ray.report.verdict import basis, borrowing
 from lethe_ray.storage.records import Manifest, ScenarioEntry
 from lethe_ray.tuning.results import SweepResults
 
@@ -67,7 +67,7 @@ def _main_table(summary: Sequence[SummaryRow], manifest: Manifest) -> Table:
         caption += ["The best method and those that tie with it are bold.", ranking.rule]
         if ranking.methods("unclear"):
             caption.append("Unclear: behind on every seed, but the interval includes 0.")
-    return Table("Results", columns, rows, " ".join(caption))
+    return Table("Results", columns, rows, " ".join(caption + borrowing(summary, manifest)))
 
 
 def _columns(manifest: Manifest, names: Sequence[str]) -> list[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """Sums up a scenario's results in sentences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lethe_ray.errors import counted, last_line
 from lethe_ray.report.flags import edge_warnings, flags
@@ -82,10 +82,10 @@ def _findings(results: SweepResults, scenario: str) -> list[str]:
         target = ranking.rows[roles.target or ""]
         if len(target.runs) > 1 and not any(target.spreads.get(name, 1) for name in ("forget_acc", "test_acc")):
             sentences.append(f"{roles.target} is the same on every seed, so the floor and the ties rest on one pair.")
-    return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + _borrowing(rows, manifest) + caveats
+    return sentences + flags(rows, manifest) + edge_warnings(rows, manifest) + borrowing(rows, manifest) + caveats
 
 
-def _borrowing(rows: list[SummaryRow], manifest: Manifest) -> list[str]:
+def borrowing(rows: Sequence[SummaryRow], manifest: Manifest) -> list[str]:
     """Say which methods started from other sweeps, since their tuning there is in no budget here."""
     sentences = []
     for row in rows:

@@ -42,6 +42,8 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
         line for line in verdict(session_of(tiny_sweep(storage, *settings)).scheduler.results, key) if "took" in line
     ]
     assert said == ["ft took the options of 3 trials from earlier, so it has had more tuning than its budget shows."]
+    for name in ("tables.md", "tables.tex"):
+        assert (storage / "tiny" / name).read_text().count(said[0]) == 1
 
 
 @pytest.mark.parametrize(
@@ -66,3 +68,11 @@ def test_a_dry_run_notes_an_absent_sweep_and_the_defaults_keep_their_place_in_a_
     settings = f"methods={{ft: {{{RANGE}}}}}", "search.start_from=[earlier]", *SEARCH
     starts = [session_of(tiny_sweep(earlier[0], *settings, f"search.trials={count}")).warm_start for count in (1, 2)]
     assert [[one.point["lr"] for one in start.points["ft"]] for start in starts] == [[], earlier[1][:1]]
+
+
+def test_the_table_across_scenarios_says_so_too(earlier, tmp_path):
+    storage = shutil.copytree(earlier[0], tmp_path / "runs")
+    settings = f"methods={{ft: {{epochs: 1, {RANGE}}}}}", *SEARCH, "search.trials=3", "search.start_from=[earlier]"
+    run_here(tiny_sweep(storage, *settings, "matrix={scenario.forget.fraction: [0.1, 0.2]}"))
+    across = next(line for line in (storage / "tiny/tables.tex").read_text().splitlines() if "all scenarios" in line)
+    assert across.count("ft took the options of 2 trials from earlier") == 1
