@@ -26,6 +26,7 @@ _ERRORS_ALLOWED = 2.0
 _NEEDLESS_REPAIR = 0.03
 """A repair costs less than a wrong verdict, so weaker evidence is enough for one."""
 _LEAST_TO_LOSE = 8
+_OPPOSITES: set[Fault] = {"too_little", "too_much"}
 _WORDS: dict[Fault, str] = {
     "too_little": "it has forgotten too little",
     "hidden": "fine-tuning brings the images back",
@@ -76,7 +77,7 @@ class Steering:
             for other in self.attempts:
                 if other.reading and other is not self._best():
                     other.reading.drop_relearned()
-            problems = [_WORDS[fault] for fault in sorted(attempt.faults)]
+            problems = _in_words(attempt.faults)
             problems += [f"request {index + 1} has come back" for index in sorted(attempt.came_back)]
             state = ", and ".join(problems) or "no test on validation finds a fault"
             logger.info(
@@ -157,6 +158,12 @@ class Steering:
         lost = np.flatnonzero((4 * after < before) & (before >= _LEAST_TO_LOSE))
         names = [ascii(case.scenario.dataset.class_names[label]) for label in lost]
         return f"{LOST_CLASSES.removeprefix('it ')}: {some_of(names)}." if names else None
+
+
+def _in_words(faults: set[Fault]) -> list[str]:
+    opposed = faults >= _OPPOSITES
+    words = [_WORDS[fault] for fault in sorted(faults - _OPPOSITES if opposed else faults)]
+    return words + ["one test finds too little forgotten and another too much"] * opposed
 
 
 def _fault(test: str, distance: float) -> Fault:

@@ -108,7 +108,10 @@ def describe_earlier(request: EarlierRequest) -> str:
 
 
 def _failure(failed: list[Check]) -> str:
-    if any(test.outcome == "too_high" and "relearning" not in test.name for test in failed):
+    too_high = {test.name for test in failed if test.outcome == "too_high" and "relearning" not in test.name}
+    if too_high == {"confidence"}:
+        return "The model is still surer of the listed images than it would be if it had never seen them."
+    if too_high:
         return "The model still does better on the listed images than it would if it had never seen them."
     if any(test.outcome == "too_high" for test in failed):
         return "The listed images are only hidden: fine-tuning on other images brings them back."

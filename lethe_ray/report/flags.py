@@ -68,7 +68,7 @@ def _by_image(methods: Sequence[SummaryRow], retrain: SummaryRow, control: Summa
     gaps = {row.method: row.means[IMAGE_GAP] for row in methods if IMAGE_GAP in row.means}
     if flagged := {name: f"{gap:.2f}" for name, gap in gaps.items() if gap >= limit}:
         what = control.method if control else f"breaking images at random ({IMAGE_GAP} {bar:.2f})"
-        sentences.append(f"Flagged as no better than {what}, image by image: {_listed(flagged)}.")
+        sentences.append(f"Flagged as little or no better than {what}, image by image: {_listed(flagged)}.")
     return sentences
 
 

@@ -40,10 +40,10 @@ def paper_tables(results: SweepResults, entry: ScenarioEntry) -> list[Table]:
     for name, metric in manifest.metrics.items():
         if metric.table and any(name in row.means for row in summary):
             groups.setdefault(metric.table, []).append(name)
-    tables = [_main_table(summary, manifest)]
+    tables, caption = [_main_table(summary, manifest)], " ".join([basis(manifest), *borrowing(summary, manifest)])
     for title, names in groups.items():
         rows = [_table_row(row, None, manifest, names) for row in summary]
-        tables.append(Table(title, _columns(manifest, names), rows, basis(manifest)))
+        tables.append(Table(title, _columns(manifest, names), rows, caption))
     return tables
 
 

@@ -12,6 +12,7 @@ import lethe_ray
 from lethe_ray.deletion.case import Case
 from lethe_ray.deletion.examination import Examination
 from lethe_ray.deletion.reading import Reading
+from lethe_ray.deletion.steering import _in_words
 from lethe_ray.deletion.verdict import Verdict
 from lethe_ray.scenarios.base import InputCache
 from lethe_ray.scenarios.deletion.in_memory import InMemorySpec
@@ -162,3 +163,19 @@ def test_a_run_that_loses_too_much_accuracy_is_followed_by_a_gentler_one_and_non
     assert (result.verdict, result.model, "points of accuracy" in result.summary[1]) == ("not_forgotten", None, True)
     runs = lethe_ray.load_results(tmp_path).trials.query("method != 'original'")
     assert runs.filter(like="step_size").iloc[:, 0].tolist() == [5, 3, 1.8]
+
+
+@pytest.mark.parametrize(
+    ("failing", "words"), [({"confidence"}, "surer of"), ({"confidence", "accuracy"}, "better on")]
+)
+def test_the_headline_claims_only_what_the_failed_tests_show(failing, words):
+    findings = judged(original())[2]
+    tests = [
+        one.model_copy(update={"outcome": "too_high" if one.name in failing else "passed"}) for one in findings.tests
+    ]
+    assert words in Verdict.of(findings.model_copy(update={"tests": tests})).meaning
+
+
+def test_opposite_faults_of_a_run_are_put_down_to_different_tests():
+    assert _in_words({"too_much", "hidden"}) == ["fine-tuning brings the images back", "it has forgotten too much"]
+    assert _in_words({"too_much", "too_little"}) == ["one test finds too little forgotten and another too much"]

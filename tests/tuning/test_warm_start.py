@@ -43,7 +43,7 @@ def test_the_best_earlier_options_in_range_come_first_within_the_budget_and_the_
     ]
     assert said == ["ft took the options of 3 trials from earlier, so it has had more tuning than its budget shows."]
     for name in ("tables.md", "tables.tex"):
-        assert (storage / "tiny" / name).read_text().count(said[0]) == 1
+        assert (storage / "tiny" / name).read_text().count(said[0]) == 2  # the results and the divergences
 
 
 @pytest.mark.parametrize(
