@@ -139,7 +139,7 @@ def _small_maps(name: str, size: int) -> None:
     network = timm.create_model(name, num_classes=10)
 
     def as_products(images: Tensor) -> Tensor:
-        with small_maps.AsProducts():
+        with small_maps.as_products():
             return _with_channels_last(network, images)
 
     title = f"small maps as matrix products, {name} at {size} px"

@@ -5,18 +5,15 @@ Zen 4 has AVX-512 too, but runs it in two halves, and there the convolutions are
 """
 
 import re
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from lethe_ray.models.fast_paths import is_checkpointed, is_recorded
+from lethe_ray.models.fast_paths import KernelSwap, is_recorded
 
 _ZEN_5 = 26
 """The `cpu family` of Zen 5 in /proc/cpuinfo."""
@@ -28,7 +25,8 @@ _MIN_TOKENS, _MIN_ROWS, _MIN_PRODUCTS = 8, 256, 6_000_000
 
 def fastest_linear(device: torch.device) -> AbstractContextManager[object]:
     """Return a context for one forward pass, in which linear layers use the faster kernel."""
-    return _AsConvolutions() if device.type == "cpu" and not is_recorded() and onednn_is_quicker() else nullcontext()
+    suits = device.type == "cpu" and not is_recorded() and onednn_is_quicker()
+    return KernelSwap(F.linear, as_convolution, _is_worth_converting) if suits else nullcontext()
 
 
 @cache
@@ -51,16 +49,7 @@ def as_convolution(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return F.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
 
 
-class _AsConvolutions(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is F.linear and not kwargs and _is_worth_converting(*args[:2]) and not is_checkpointed():
-            return as_convolution(*args)
-        return func(*args, **(kwargs or {}))
-
-
-def _is_worth_converting(tokens: Tensor, weight: Tensor) -> bool:
+def _is_worth_converting(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     rows = tokens.shape[:-1].numel()
     return (
         tokens.dtype is torch.float32

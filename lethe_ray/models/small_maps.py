@@ -4,16 +4,15 @@ With small images, a CNN's last layers have its largest weights and only a few p
 on rearranging those weights and on multiplying the padding.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from lethe_ray.models.fast_paths import is_checkpointed, is_recorded
+from lethe_ray.models.fast_paths import KernelSwap, is_recorded
 
 Pair = tuple[int, int]
 _MAX_PIXELS, _MAX_PIXELS_IN_EVALUATION, _MIN_CHANNELS = 4, 1, 128
@@ -23,7 +22,12 @@ _MAX_PIXELS, _MAX_PIXELS_IN_EVALUATION, _MIN_CHANNELS = 4, 1, 128
 def fastest_convolution() -> AbstractContextManager[object]:
     """Return a context for one forward pass on the CPU, in which convolutions use the faster kernel."""
     suits = not is_recorded() and not torch.is_autocast_enabled("cpu") and products_are_quicker()
-    return AsProducts() if suits else nullcontext()
+    return as_products() if suits else nullcontext()
+
+
+def as_products() -> KernelSwap:
+    """Return that context on any processor."""
+    return KernelSwap(F.conv2d, lambda *args: as_product(*args[:5]), _is_worth_converting)
 
 
 def products_are_quicker() -> bool:
@@ -44,16 +48,7 @@ def as_product(maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, 
     return F.linear(patches, weight.flatten(1), bias).view(len(maps), *size, len(weight)).permute(0, 3, 1, 2)
 
 
-class AsProducts(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is F.conv2d and not kwargs and _is_worth_converting(args) and not is_checkpointed():
-            return as_product(*args[:5])
-        return func(*args, **(kwargs or {}))
-
-
-def _is_worth_converting(args: Sequence[Any]) -> bool:
+def _is_worth_converting(*args: Any) -> bool:
     match args:
         case (maps, weight, _, (int(), int()) as stride, (int(), int()) as padding, (1, 1), 1):  # no dilation or groups
             height, width = _output_size(maps, weight, stride, padding)
